@@ -1,0 +1,21 @@
+"""What inversa raises and warns with. Each kind has its own class, so it can be silenced or escalated alone."""
+
+
+class InputError(ValueError):
+    """An argument cannot be used. The message names it, the element and the remedy."""
+
+
+class UndefinedError(InputError):
+    """The quantity asked for does not exist for this problem. The message says why."""
+
+
+class InversaWarning(UserWarning):
+    """The base of every warning that inversa gives."""
+
+
+class ConvergenceWarning(InversaWarning):
+    """A retrieval stopped short of a mode. The result holds the reason and the last state."""
+
+
+class ReliabilityWarning(InversaWarning):
+    """A sampled posterior did not pass its own checks. The result holds the reason."""
