@@ -1,0 +1,1 @@
+"""Worked examples: real forward models, stated as problems."""

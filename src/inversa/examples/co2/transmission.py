@@ -1,0 +1,140 @@
+"""The spectrum of the sun seen from the ground by a Fourier transform spectrometer."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from inversa.arrays import Array, Namespace
+
+from .absorption import even_step
+from .atmosphere import Atmosphere
+from .hitran import Lines
+from .molecules import CO2, H2O
+
+_FINE_STEP = 0.004  # cm⁻¹; the narrowest lines have a Doppler sd of about this
+_MARGIN = 2.0  # cm⁻¹ either side, where the ends of the periodic transform meet
+
+
+class Spectrometer(NamedTuple):
+    """An unapodised Fourier transform spectrometer.
+
+    Attributes:
+        max_path_difference: In cm.
+        field_of_view: The full angle, in radians.
+    """
+
+    max_path_difference: float
+    field_of_view: float = 0.0
+
+    def modulation(self, path_difference: Array, wavenumber: float) -> Array:
+        """The Fourier transform of the instrument's line shape: a sinc, smoothed by a box for the field of view."""
+        box = wavenumber * self.field_of_view**2 / 8
+        return (path_difference <= self.max_path_difference) * np.sinc(box * path_difference)
+
+
+class SolarLines(NamedTuple):
+    """Lines in the sun's own spectrum: centres and widths in cm⁻¹, and the optical depth at each centre."""
+
+    wavenumber: Array
+    optical_depth: Array
+    wing_width: Array
+    doppler_width: Array
+
+    def total_depth(self, grid: Array) -> Array:
+        """The optical depth of all the lines, in the empirical shape for which TCCON lists them."""
+        total = np.zeros(len(grid))
+        for centre, depth, wing, doppler in zip(*self, strict=True):
+            near = slice(*np.searchsorted(grid, centre + 20 * (wing + doppler) * np.array([-1, 1])))
+            x = grid[near] - centre
+            total[near] += depth * np.exp(-(x**2) / np.sqrt(doppler**4 + (x * wing) ** 2 * (1 + abs(x) / (wing + 0.07))))
+        return total
+
+
+@dataclass(frozen=True, eq=False)
+class Transmission:
+    """signal = continuum × [instrument line shape ∗ exp(−τ_CO2 − τ_H2O − τ_sun)].
+
+    Pressure and temperature are known, so `build` sums the lines once, and a call only weights the optical depths.
+    The line shape and the shifts are applied to the interferogram, where they are products and need no interpolation.
+    The arrays stay NumPy float64 on either back end.
+
+    Attributes:
+        co2_depth: The optical depth of 1 ppm of CO2 at each level, on a fine grid.
+        h2o_depth: That of the prior's water.
+        solar_transform: The Fourier transform of the sun's optical depth.
+        path_difference: The axis of that transform, in cm.
+        modulation: The transform of the instrument's line shape.
+        channels: Where the measured wavenumbers lie on the fine grid.
+        legendre: Legendre polynomials across the channels, for the continuum.
+        xp: `numpy` or `jax.numpy`.
+    """
+
+    co2_depth: Array
+    h2o_depth: Array
+    solar_transform: Array
+    path_difference: Array
+    modulation: Array
+    channels: slice
+    legendre: Array
+    xp: Namespace
+
+    @classmethod
+    def build(
+        cls,
+        wavenumber: Array,
+        lines: Lines,
+        atmosphere: Atmosphere,
+        spectrometer: Spectrometer,
+        solar_lines: SolarLines | None = None,
+        xp: Namespace = np,
+    ) -> "Transmission":
+        """The model of a spectrum at these evenly spaced wavenumbers, in cm⁻¹."""
+        spacing = even_step(wavenumber)
+        stride = math.ceil(spacing / _FINE_STEP)
+        step = spacing / stride
+        first = math.ceil(_MARGIN / step)
+        size = fft.next_fast_len(stride * len(wavenumber) + 2 * first, real=True)
+        grid = wavenumber[0] + step * (np.arange(size) - first)
+        path_difference = fft.rfftfreq(size, step)
+        return cls(
+            co2_depth=1e-6 * atmosphere.optical_depth(lines[lines.molecule == CO2], grid, atmosphere.co2),
+            h2o_depth=atmosphere.h2o @ atmosphere.optical_depth(lines[lines.molecule == H2O], grid, atmosphere.h2o),
+            solar_transform=fft.rfft(np.zeros(size) if solar_lines is None else solar_lines.total_depth(grid)),
+            path_difference=path_difference,
+            modulation=spectrometer.modulation(path_difference, wavenumber.mean()),
+            channels=slice(first, first + stride * len(wavenumber), stride),
+            legendre=np.polynomial.legendre.legvander(np.linspace(-1, 1, len(wavenumber)), 2),
+            xp=xp,
+        )
+
+    def __call__(
+        self,
+        co2: Array,
+        continuum: Array,
+        shift: float = 0.0,
+        h2o: float = 1.0,
+        solar_shift: float = 0.0,
+        line_strength: float = 1.0,
+    ) -> Array:
+        """The signal in each channel.
+
+        Args:
+            co2: The mole fraction at each level, in ppm.
+            continuum: Its level, tilt and curvature, in the signal's units.
+            shift: How far the whole spectrum moves up the instrument's axis, in cm⁻¹.
+            h2o: A factor on the prior's water.
+            solar_shift: How much further the sun's lines move, in cm⁻¹.
+            line_strength: A factor on the intensities of CO2's lines.
+        """
+        xp = self.xp
+        sun = self._shifted(self.solar_transform, solar_shift)
+        depth = (line_strength * co2) @ self.co2_depth + h2o * self.h2o_depth + sun
+        interferogram = xp.fft.rfft(xp.exp(-depth)) * self.modulation
+        return (self.legendre @ continuum) * self._shifted(interferogram, shift)[self.channels]
+
+    def _shifted(self, transform: Array, shift: float) -> Array:
+        phase = self.xp.exp(-2j * np.pi * shift * self.path_difference)
+        return self.xp.fft.irfft(phase * transform, len(self.h2o_depth))
