@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import constants
 
 from inversa.arrays import Array
 
 from .absorption import cross_section
 from .hitran import Lines
+
+HPA_PER_ATM = 1013.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,3 +51,27 @@ class Atmosphere:
     def scale_factor(self, co2: Array) -> Array:
         """The column of a profile in ppm, over the prior's column."""
         return self.column(co2) / (self.vertical_air @ self.co2)
+
+
+def vertical_air(altitude: Array, density: Array, observer: float) -> Array:
+    """The integral of density above the observer's altitude, shared among the levels.
+
+    Between levels the density is exponential and mole fractions are linear.
+    """
+    height = np.linspace(observer, altitude[-1], 10_000)
+    air = np.exp(np.interp(height, altitude, np.log(density)))
+    return np.array([np.trapezoid(air * np.interp(height, altitude, level), height) for level in np.eye(len(altitude))])
+
+
+def standard_atmosphere(layers: int, air_mass: float, co2: float = 420e-6) -> Atmosphere:
+    """A dry mid-latitude atmosphere in layers of equal mass, on a path that holds `air_mass` vertical columns."""
+    pressure = 1 - (np.arange(layers) + 0.5) / layers
+    # The temperature falls from 288 K by 6.5 K/km until it is 217 K.
+    temperature = np.maximum(288.15 * pressure**0.1903, 216.65)
+    troposphere = (288.15 - temperature) / 6.5
+    stratosphere = 6.342 * np.log(np.maximum(0.2234 / pressure, 1))
+    molecules_per_cm2 = 1e-4 * constants.atm / (constants.g * 28.964 * constants.atomic_mass)
+    air = np.full(layers, molecules_per_cm2 / layers)
+    return Atmosphere(
+        troposphere + stratosphere, pressure, temperature, np.full(layers, co2), np.zeros(layers), air, air_mass * air
+    )

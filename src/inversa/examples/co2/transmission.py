@@ -8,6 +8,7 @@ import numpy as np
 from scipy import fft
 
 from inversa.arrays import Array, Namespace
+from inversa.errors import InputError
 
 from .absorption import even_step
 from .atmosphere import Atmosphere
@@ -15,10 +16,11 @@ from .hitran import Lines
 from .molecules import CO2, H2O
 
 _FINE_STEP = 0.004  # cm⁻¹; the narrowest lines have a Doppler sd of about this
-_MARGIN = 2.0  # cm⁻¹ either side, where the ends of the periodic transform meet
+_SIDE_LOBES = 150  # lines outside the window ring into it, so the fine grid runs on for this many lobes of the sinc
 
 
-class Spectrometer(NamedTuple):
+@dataclass(frozen=True)
+class Spectrometer:
     """An unapodised Fourier transform spectrometer.
 
     Attributes:
@@ -29,10 +31,19 @@ class Spectrometer(NamedTuple):
     max_path_difference: float
     field_of_view: float = 0.0
 
+    def __post_init__(self) -> None:
+        if not 0.5 <= self.max_path_difference <= 1000:
+            raise InputError(
+                f"The maximum path difference is {self.max_path_difference:g}. Give it in cm, from 0.5 to 1000."
+            )
+        if not 0 <= self.field_of_view < 0.2:
+            raise InputError(f"The field of view is {self.field_of_view:g}. Give it in radians, from 0 to 0.2.")
+
     def modulation(self, path_difference: Array, wavenumber: float) -> Array:
         """The Fourier transform of the instrument's line shape: a sinc, smoothed by a box for the field of view."""
         box = wavenumber * self.field_of_view**2 / 8
-        return (path_difference <= self.max_path_difference) * np.sinc(box * path_difference)
+        inside = np.clip((self.max_path_difference - path_difference) / path_difference[1] + 0.5, 0, 1)
+        return inside * np.sinc(box * path_difference)
 
 
 class SolarLines(NamedTuple):
@@ -49,7 +60,8 @@ class SolarLines(NamedTuple):
         for centre, depth, wing, doppler in zip(*self, strict=True):
             near = slice(*np.searchsorted(grid, centre + 20 * (wing + doppler) * np.array([-1, 1])))
             x = grid[near] - centre
-            total[near] += depth * np.exp(-(x**2) / np.sqrt(doppler**4 + (x * wing) ** 2 * (1 + abs(x) / (wing + 0.07))))
+            squared_width = np.sqrt(doppler**4 + (x * wing) ** 2 * (1 + abs(x) / (wing + 0.07)))
+            total[near] += depth * np.exp(-(x**2) / squared_width)
         return total
 
 
@@ -95,7 +107,7 @@ class Transmission:
         spacing = even_step(wavenumber)
         stride = math.ceil(spacing / _FINE_STEP)
         step = spacing / stride
-        first = math.ceil(_MARGIN / step)
+        first = math.ceil(_SIDE_LOBES / spectrometer.max_path_difference / step)
         size = fft.next_fast_len(stride * len(wavenumber) + 2 * first, real=True)
         grid = wavenumber[0] + step * (np.arange(size) - first)
         path_difference = fft.rfftfreq(size, step)

@@ -1,0 +1,31 @@
+"""What the problems from the ground and from orbit have in common."""
+
+from __future__ import annotations
+
+import importlib
+
+import inversa as iv
+from inversa.arrays import Namespace
+
+from .atmosphere import Atmosphere
+
+_NAMESPACES = {"numpy": "numpy", "jax": "jax.numpy"}
+_CORRELATION_LENGTH = 0.25  # atm
+
+
+def namespace(backend: str) -> Namespace:
+    """The array module of a back end, imported only now."""
+    if backend not in _NAMESPACES:
+        raise iv.InputError(f'`backend` is {backend!r}. Use "numpy" or "jax".')
+    try:
+        return importlib.import_module(_NAMESPACES[backend])
+    except ModuleNotFoundError as error:
+        raise iv.InputError('JAX is not installed. Install "inversa[jax]", or use the "numpy" back end.') from error
+
+
+def co2_prior(atmosphere: Atmosphere, column_sd: float, shape_sd: float) -> iv.Gaussian:
+    """A profile in ppm that may be scaled as a whole and may vary in shape, each by a relative sd."""
+    mean = 1e6 * atmosphere.co2
+    scale = column_sd**2 * mean[:, None] * mean
+    shape = iv.covariance.exponential(atmosphere.pressure, shape_sd * mean, _CORRELATION_LENGTH)
+    return iv.Gaussian(mean, cov=scale + shape, units="ppm", coords={"altitude_km": atmosphere.altitude.round(3)})
