@@ -1,0 +1,95 @@
+"""Summaries that print as plain text and show as HTML in a notebook."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from html import escape
+from typing import NamedTuple
+
+MOST_ROWS = 60
+
+
+class Table(NamedTuple):
+    """Rows of text under a header. The middle of a long table is left out."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def shown(self) -> list[Sequence[str]]:
+        """The header and the rows to show."""
+        if len(self.rows) <= MOST_ROWS:
+            return [self.header, *self.rows]
+        gap = [f"… {len(self.rows) - MOST_ROWS} more", *[""] * (len(self.header) - 1)]
+        return [self.header, *self.rows[: MOST_ROWS // 2], gap, *self.rows[-MOST_ROWS // 2 :]]
+
+    def text(self) -> str:
+        rows = self.shown()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+    def html(self) -> str:
+        def line(row: Sequence[str], tag: str) -> str:
+            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) + "</tr>"
+
+        header, *rows = self.shown()
+        return (
+            f"<table><thead>{line(header, 'th')}</thead><tbody>{''.join(line(r, 'td') for r in rows)}</tbody></table>"
+        )
+
+
+class Summary(NamedTuple):
+    """A title, then paragraphs and tables."""
+
+    title: str
+    parts: Sequence[str | Table]
+
+    def text(self) -> str:
+        parts = [f"\n{p.text()}\n" if isinstance(p, Table) else textwrap.fill(p, 110) for p in self.parts]
+        return "\n".join([self.title, *parts]).rstrip()
+
+    def html(self) -> str:
+        parts = [p.html() if isinstance(p, Table) else f"<p>{escape(p)}</p>" for p in self.parts]
+        return f"<div><p><strong>{escape(self.title)}</strong></p>{''.join(parts)}</div>"
+
+
+class Printable:
+    """A result that shows its `summary` when printed."""
+
+    def summary(self) -> Summary:
+        """What is printed."""
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().html()
+
+
+def rounded(value: float, sd: float) -> str:
+    """A value to the second significant digit of its uncertainty."""
+    if not (math.isfinite(value) and 0 < sd < math.inf):
+        return f"{value:.6g}"
+    last = math.floor(math.log10(sd)) - 1
+    size = math.floor(math.log10(max(abs(value), sd)))
+    if -5 < size < 7:
+        return f"{value:z.{max(-last, 0)}f}"
+    return f"{value:z.{min(size - last, 16)}e}"
+
+
+def plus_minus(value: float, sd: float) -> str:
+    """`3.080 ± 0.081`."""
+    return f"{rounded(value, sd)} ± {rounded(sd, sd)}"
+
+
+def listed(names: Sequence[object], most: int = 6) -> str:
+    """`a, b and c`, with a count in place of the names beyond `most`."""
+    words = [str(name) for name in names[:most]]
+    if len(names) > most:
+        words.append(f"{len(names) - most} more")
+    return " and ".join([", ".join(words[:-1]), words[-1]]) if len(words) > 1 else "".join(words)
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 call`, `2,300 calls`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

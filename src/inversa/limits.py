@@ -1,0 +1,26 @@
+"""Refuses work that cannot fit in memory, before it starts."""
+
+from .errors import InputError
+
+_ALWAYS_FITS = 2**28
+
+
+def require_memory(numbers: float, what: str, remedy: str) -> None:
+    """Raise `InputError` unless this many float64 numbers fit in the memory that this process can still get."""
+    needed = 8 * numbers
+    if needed > _ALWAYS_FITS and needed > (free := _free_bytes()):
+        raise InputError(
+            f"{what} would take {needed / 1e9:,.1f} GB of memory, and {free / 1e9:.1f} GB is free. {remedy}"
+        )
+
+
+def _free_bytes() -> int:
+    import psutil
+
+    free = psutil.virtual_memory().available
+    if hasattr(psutil, "RLIMIT_AS"):
+        process = psutil.Process()
+        cap = process.rlimit(psutil.RLIMIT_AS)[0]
+        if cap != psutil.RLIM_INFINITY:
+            free = min(free, cap - process.memory_info().vms)
+    return int(free)

@@ -1,0 +1,82 @@
+"""Cholesky solves for a batch of matrices. A member that is not positive definite gives NaN and harms no other."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ..arrays import Array, Namespace
+
+# Up to this order, arithmetic across the batch beats one LAPACK call per member.
+_SMALL = 8
+
+
+def solve_positive(matrices: Array, vectors: Array, xp: Namespace = np) -> tuple[Array, Array]:
+    """Solve H s = v for matrices (k, n, n) and vectors (k, n).
+
+    Returns:
+        The solutions, and each member's smallest pivot relative to its diagonal. That is free of units:
+        1 for a diagonal matrix, and near 0 for one that is nearly singular.
+    """
+    if _across_batch(matrices, xp):
+        factor = _factor_entries(matrices, xp)
+        solved = _substitute(factor, list(vectors.T))
+        solution = xp.stack(_substitute(_reversed_transpose(factor), solved[::-1])[::-1], axis=1)
+        diagonal = xp.stack([row[-1] for row in factor], axis=1)
+    elif xp is np:
+        solution, diagonal = np.empty_like(vectors), np.empty_like(vectors)
+        for i in range(len(vectors)):
+            upper, solution[i], failed = lapack.dposv(matrices[i].T, vectors[i])
+            diagonal[i] = np.nan if failed else upper.diagonal()
+    else:
+        from jax.scipy.linalg import cho_solve
+
+        lower = xp.linalg.cholesky(matrices, symmetrize_input=False)
+        solution, diagonal = cho_solve((lower, True), vectors[..., None])[..., 0], lower.diagonal(0, 1, 2)
+    return solution, xp.minimum.reduce(diagonal * diagonal / matrices.diagonal(0, 1, 2), axis=1)
+
+
+def inverse_root(matrices: Array) -> Array:
+    """Lower triangular W with Wᵀ W = H⁻¹, for matrices H (k, n, n)."""
+    roots = np.zeros_like(matrices)
+    if _across_batch(matrices, np):
+        factor = _factor_entries(matrices, np)
+        for j in range(len(factor)):
+            column = _substitute([row[j:] for row in factor[j:]], [1.0] + [0.0] * (len(factor) - j - 1))
+            roots[:, j:, j] = np.stack(column, axis=1)
+        return roots
+    for i in range(len(matrices)):
+        lower, failed = lapack.dpotrf(matrices[i].T, 1)
+        roots[i] = np.nan if failed else lapack.dtrtri(lower, 1)[0]
+    return roots
+
+
+def _across_batch(matrices: Array, xp: Namespace) -> bool:
+    k, n, _ = matrices.shape
+    return n <= _SMALL and (xp is not np or k > 2 * n * n)
+
+
+def _factor_entries(matrices: Array, xp: Namespace) -> list[list[Array]]:
+    """The lower Cholesky factor as rows of entries, each an array over the batch."""
+    factor: list[list[Array]] = []
+    for i in range(matrices.shape[1]):
+        row = _substitute(factor, [matrices[:, i, j] for j in range(i)])
+        factor.append([*row, xp.sqrt(_less_products(matrices[:, i, i], row, row))])
+    return factor
+
+
+def _substitute(lower: list[list[Array]], entries: list) -> list[Array]:
+    solved: list[Array] = []
+    for row, entry in zip(lower, entries, strict=True):
+        solved.append(_less_products(entry, row, solved) / row[-1])
+    return solved
+
+
+def _less_products(total: Array, left: list[Array], right: list[Array]) -> Array:
+    for a, b in zip(left, right, strict=False):
+        total = total - a * b
+    return total
+
+
+def _reversed_transpose(lower: list[list[Array]]) -> list[list[Array]]:
+    """Lᵀ with its rows and columns in reverse order, which is lower triangular again."""
+    order = range(len(lower))[::-1]
+    return [[lower[j][i] for j in order if j >= i] for i in order]

@@ -1,0 +1,40 @@
+"""The cost of a SciPy prior, and its derivatives by differences."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+
+
+class Density:
+    """A frozen distribution of z = scale · u, on the coordinates `span` of u."""
+
+    def __init__(self, distribution: Any, span: slice, scale: Array, lower: Array, upper: Array) -> None:
+        self.distribution, self.span, self.scale = distribution, span, scale
+        self._support = lower / scale, upper / scale
+        with np.errstate(all="ignore"):
+            self._open = [~np.isfinite(distribution.logpdf(end)) & np.isfinite(end) for end in (lower, upper)]
+            # Measured from its peak, the cost of a normal distribution is the usual one.
+            self.peak = distribution.logpdf(distribution.ppf(np.linspace(0.01, 0.99, 99)[:, None])).max(axis=0)
+            # Stay off an end where the density is zero or infinite.
+            self.lower = np.where(self._open[0], lower + 1e-10 * scale + 1e-14 * np.abs(lower), lower)
+            self.upper = np.where(self._open[1], upper - 1e-10 * scale - 1e-14 * np.abs(upper), upper)
+
+    def half_cost(self, u: Array) -> Array:
+        """The negative log density from its peak, element by element."""
+        return self.peak - self.distribution.logpdf(np.clip(u * self.scale, self.lower, self.upper))
+
+    def derivatives(self, u: Array) -> tuple[Array, Array]:
+        """The slope and curvature of `half_cost`, from a parabola through three points inside the support."""
+        low, high = self._support
+        room = np.minimum(np.where(self._open[0], u - low, np.inf), np.where(self._open[1], high - u, np.inf))
+        step = np.clip(1e-3 * room, 1e-14 * (1 + np.abs(u)), 2e-4)
+        middle = np.clip(u, low + step, high - step)
+        below, at, above = self.half_cost(np.stack([middle - step, middle, middle + step]))
+        bend = above - 2 * at + below
+        curvature = np.where(np.abs(bend) > 1e-14 * (1 + np.abs(at) + np.abs(self.peak)), bend / step**2, 0.0)
+        return (above - below) / (2 * step) + curvature * (u - middle), curvature
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        return self.distribution.rvs(size=(count, len(self.scale)), random_state=rng) / self.scale

@@ -1,0 +1,127 @@
+"""Finite differences for a function of unknown precision, such as a model that rounds its output or is noisy."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+
+# Not a round number, so that steps do not fall in with a grid of rounding.
+_RUNG = 3.7
+_MOST_RUNGS = 24
+
+
+class Slopes(NamedTuple):
+    """Derivatives (c, w) along c directions, the steps (c,) that gave them, and their estimated errors (c, w)."""
+
+    values: Array
+    steps: Array
+    errors: Array
+
+
+class Neighbourhood:
+    """A function near one point z (N,), within bounds. `evaluate` maps points (j, N) to (j, w), NaN where it fails."""
+
+    def __init__(self, evaluate: Callable[[Array], Array], z: Array, value: Array, lower: Array, upper: Array) -> None:
+        self.evaluate, self.z, self.value, self.lower, self.upper = evaluate, z, value, lower, upper
+
+    def change(self, moves: Array) -> Array:
+        """The change in the function for each move (j, N)."""
+        return self.evaluate(np.clip(self.z + moves, self.lower, self.upper)) - self.value
+
+    def room(self, directions: Array) -> Array:
+        """How far one can go along each direction (c, N)."""
+        ends = np.where(directions > 0, self.upper, self.lower) - self.z
+        return np.divide(ends, directions, out=np.full(directions.shape, np.inf), where=directions != 0).min(axis=1)
+
+    def inward(self, moves: Array) -> Array:
+        """Moves with those elements reversed that would cross a bound, and shortened if there is no room either way."""
+        return inward(self.z, moves, self.lower, self.upper)
+
+    def slopes(self, directions: Array, steps: Array) -> tuple[Array, Array]:
+        """Second-order derivatives along directions (c, N), and whether the function changed at all along each.
+
+        They are central, or one-sided beside a bound or a place where the function fails.
+        """
+        ahead, behind = self.room(directions), self.room(-directions)
+        central = np.minimum(ahead, behind) >= steps
+        near = np.where(ahead >= behind, 1, -1) * np.where(
+            central, steps, np.minimum(steps, np.maximum(ahead, behind) / 2)
+        )
+        far = np.where(central, -near, 2 * near)
+        at_near, at_far = np.split(self.change(np.vstack([near[:, None] * directions, far[:, None] * directions])), 2)
+
+        near_ok, far_ok = np.isfinite(at_near).all(axis=1), np.isfinite(at_far).all(axis=1)
+        if (lame := central & (near_ok != far_ok)).any():
+            swap = lame & far_ok
+            near[swap], at_near[swap] = far[swap], at_far[swap]
+            far[lame] = near[lame] / 2
+            at_far[lame] = self.change(far[lame, None] * directions[lame])
+        a, b = near[:, None], far[:, None]
+        return (at_near / a * b - at_far / b * a) / (b - a), (at_near != 0).any(axis=1) | (at_far != 0).any(axis=1)
+
+    def best_slopes(
+        self, directions: Array, steps: Array, weights: Array, *, unlimited: Array | bool = False
+    ) -> Slopes:
+        """Derivatives at the step where they depend on it least, found by descending from `steps`.
+
+        Long steps err by curvature and short ones by rounding, so this needs to know neither.
+
+        Args:
+            directions: (c, N).
+            steps: (c,) the longest steps to try.
+            weights: (w,) makes the function's elements comparable.
+            unlimited: For which directions to try longer steps, if the function does not respond.
+        """
+        steps = np.minimum(steps, np.maximum(self.room(directions), self.room(-directions)) / 2)
+        values, responds = self.slopes(directions, steps)
+        faint = np.abs(values * weights).max(axis=1) * steps < 1e-9 * np.abs(self.value * weights).max()
+        for _ in range(12):
+            if not (grow := unlimited & (faint | ~responds)).any():
+                break
+            longer, heard = self.slopes(directions[grow], steps[grow] * 1e4)
+            steps[grow] *= 1e4
+            values[grow], responds[grow], faint[grow] = longer, heard, False
+
+        best = Slopes(values.copy(), steps.copy(), np.where(responds[:, None], np.abs(values), 0.0))
+        least, active = np.full(len(steps), np.inf), np.flatnonzero(responds)
+        for _ in range(_MOST_RUNGS):
+            if not active.size:
+                break
+            finer, responds = self.slopes(directions[active], steps[active] / _RUNG)
+            errors = np.abs(finer - values[active])
+            error = np.hypot.reduce(errors * weights, axis=1) / np.hypot.reduce(
+                values[active] * weights, axis=1, initial=0
+            )
+            # Far beyond the function's own scale the estimates disagree wholly, and the shorter step is the better.
+            better = responds & ((error < least[active]) | ((least[active] > 0.5) & (error > 0.5) & (error < 5)))
+            rows = active[better]
+            best.values[rows], best.steps[rows], best.errors[rows] = values[rows], steps[rows], errors[better]
+            least[rows] = error[better]
+            values[active], steps[active] = finer, steps[active] / _RUNG
+            settled = (least[active] < 1e-9) | ((least[active] < 0.1) & ~(error < 2 * least[active]))
+            active = active[responds & ~settled]
+        return best
+
+    def roughness(self, move: Array) -> Array:
+        """The sd (w,) of the function's scatter about a smooth curve, along a move over which it is resolved."""
+        positions = np.array([0.0, 0.113, 0.271, 0.367, 0.529, 0.641, 0.787, 0.883, 1.0])
+        changes = np.vstack([np.zeros_like(self.value), self.change(positions[1:, None] * self.inward(move))])
+        usable = np.isfinite(changes).all(axis=1)
+        rough = np.linalg.svd(np.vander(positions[usable], 5))[0][:, 5:].T @ changes[usable]
+        scatter = np.sqrt((rough**2).sum(axis=0) / max(len(rough), 1))
+        return np.maximum(scatter, np.finfo(float).eps * np.abs(self.value))
+
+
+def inward(z: Array, moves: Array, lower: Array, upper: Array) -> Array:
+    """Moves from z, with each element that would cross a bound turned towards the side with more room."""
+    above, below = upper - z, z - lower
+    turned = np.where(above >= below, np.minimum(np.abs(moves), above), -np.minimum(np.abs(moves), below))
+    return np.where((moves > above) | (-moves > below), turned, moves)
+
+
+def generic(size: int) -> Array:
+    """A fixed vector with elements of size near 1 and mixed signs, which no symmetry of a problem is likely to share."""
+    phase = np.arange(1, size + 1) * 0.6180339887498949
+    return (0.75 + phase % 1 / 2) * np.where(phase**2 % 1 < 0.5, 1.0, -1.0)

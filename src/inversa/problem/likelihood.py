@@ -1,0 +1,172 @@
+"""The noise of all channels as one likelihood, in the form of a least-squares problem."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, Namespace
+from .noise import GaussianNoise, GroupedNoise, Noise
+
+
+class Measurements(NamedTuple):
+    """What varies between soundings. Each array has a row per sounding, or one row that all share.
+
+    Attributes:
+        y: The measurements, with 1 in missing channels.
+        present: Which channels were measured, or None if all were.
+        scale: The noise's fixed scale in each channel, and 1 where the scale is a function.
+        offset: The prior mean on the working scale, or None for the problem's own.
+        inputs: Known values for the model, by name.
+    """
+
+    y: Array
+    present: Array | None
+    scale: Array
+    offset: Array | None
+    inputs: dict[str, Array]
+
+    def take(self, rows: Array | slice) -> "Measurements":
+        """Some of the soundings."""
+
+        def pick(values: Any) -> Any:
+            return values if values is None or len(values) == 1 else values[rows]
+
+        return Measurements(*map(pick, self[:4]), {name: pick(values) for name, values in self.inputs.items()})  # type: ignore[call-arg]
+
+
+class Fit(NamedTuple):
+    """How outputs fit the measurements. With B the whitened Jacobian, the score is B residual and the information B Bᵀ.
+
+    Attributes:
+        misfit: (k,) the measurements' part of the cost J.
+        residual: The score of each output over the root of its information. For Gaussian noise, (y − F) whitened.
+        spread: One over the root of each output's information. For Gaussian noise, its sd.
+    """
+
+    misfit: Array
+    residual: Array
+    spread: Array
+
+
+class Likelihood:
+    """A noise on `size` channels.
+
+    It acts on *outputs*: the prediction (k, m), followed by the log of each channel's scale if any scale is a
+    function. The scales are then differentiated along with the model, and bring their own information.
+    """
+
+    def __init__(self, noise: Noise, size: int) -> None:
+        self.size = size
+        self.groups: list[tuple[Noise, Any]] = (
+            noise.groups if isinstance(noise, GroupedNoise) else [(noise, slice(size))]
+        )
+        self._order = np.argsort(np.concatenate([np.arange(size)[index] for _, index in self.groups]))
+        self.varying = any(callable(noise.scale) for noise, _ in self.groups)
+        self.width = 2 * size if self.varying else size
+        #: Whether J is a plain sum of squares.
+        self.gaussian = not self.varying and all(type(noise) is GaussianNoise for noise, _ in self.groups)
+        self.correlations = [(noise.correlation, index) for noise, index in self.groups if noise.correlation]
+        self.scale = self._constant(lambda noise: 1.0 if callable(noise.scale) else noise.scale)
+        self._correlated = self._constant(lambda noise: noise.correlation is not None)
+        #: Which channels have a scale that is a function.
+        self.varies = self._constant(lambda noise: callable(noise.scale))
+        self._scale_spread = self._constant(lambda n: n.scale_information() ** -0.5 if callable(n.scale) else 1.0)
+
+    def by_group(self, compute: Callable[..., Any], *arrays: Array, xp: Namespace = np) -> Array:
+        """`compute(noise, *arrays)` on the channels of each group, put together along the last axis."""
+        parts = []
+        for noise, index in self.groups:
+            selected = [array[..., index] for array in arrays]
+            shape = np.broadcast_shapes(*(array.shape for array in selected))
+            parts.append(xp.broadcast_to(compute(noise, *selected), shape))
+        return parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=-1)[..., self._order]
+
+    def _constant(self, value: Callable[[Noise], Any]) -> Array:
+        return self.by_group(lambda noise, _: value(noise), np.empty((1, self.size))).copy()
+
+    def split(self, outputs: Array, data: Measurements, xp: Namespace = np) -> tuple[Array, Array]:
+        """The prediction and the scale of each channel."""
+        if not self.varying:
+            return outputs, data.scale
+        return outputs[:, : self.size], xp.where(self.varies, xp.exp(outputs[:, self.size :]), data.scale)
+
+    def present(self, data: Measurements, xp: Namespace = np) -> Array | None:
+        """Which outputs belong to a channel that was measured."""
+        return xp.tile(data.present, 2) if self.varying and data.present is not None else data.present
+
+    def fit(self, outputs: Array, data: Measurements, xp: Namespace = np) -> Fit:
+        """The misfit and residuals of outputs (k, width)."""
+        if self.gaussian:
+            residual = self.whiten(data.y - outputs, data.scale, data, xp)
+            return Fit(xp.vecdot(residual, residual), residual, data.scale)
+
+        if data.present is not None:
+            outputs = xp.where(self.present(data, xp), outputs, 1.0)
+        prediction, scale = self.split(outputs, data, xp)
+        score = self.by_group(lambda noise, *args: noise.score(*args, xp), data.y, prediction, scale, xp=xp)
+        spread = self.by_group(lambda noise, *args: noise.information(*args, xp), prediction, scale, xp=xp) ** -0.5
+        if self.varying:
+            scale_score = self.by_group(
+                lambda noise, *args: noise.scale_score(*args, xp) if callable(noise.scale) else 0.0,
+                *(data.y, prediction, scale),
+                xp=xp,
+            )
+            score = xp.concatenate([score, scale_score], axis=1)
+            spread = xp.concatenate([spread, xp.broadcast_to(self._scale_spread, spread.shape)], axis=1)
+        residual = self.whiten(score * spread**2, spread, data, xp)
+        deviance = 2 * (self._saturated(data, xp) - self._log_density(data.y, prediction, scale, xp))
+        return Fit(self._total(deviance, residual, data, xp), residual, spread)
+
+    def whiten(self, changes: Array, spread: Array, data: Measurements, xp: Namespace = np) -> Array:
+        """Changes in the outputs, (k, width) or (k, j, width), in units of independent noise. Missing ones are zero."""
+        values = changes / (spread if changes.ndim == 2 else spread[:, None])
+        if data.present is not None:
+            present: Any = self.present(data, xp)
+            values = xp.where(present if changes.ndim == 2 else present[:, None], values, 0.0)
+        return self._decorrelate(values, data, xp, transposed=False) if self.correlations else values
+
+    def weigh(self, whitened: Array, spread: Array, data: Measurements) -> Array:
+        """The transpose of `whiten`. It takes a residual to the score, and for Gaussian noise completes Sₑ⁻¹."""
+        values = self._decorrelate(whitened.copy(), data, np, transposed=True)
+        return values / (spread if values.ndim == 2 else spread[:, None])
+
+    def _decorrelate(self, values: Array, data: Measurements, xp: Namespace, transposed: bool) -> Array:
+        for correlation, index in self.correlations:
+            present = None if data.present is None else data.present[:, index]
+            white = correlation.whiten(values[..., index], present, xp, transposed=transposed)
+            if xp is np:
+                values[..., index] = white
+            else:
+                values = values.at[..., index].set(white)  # type: ignore[attr-defined]
+        return values
+
+    def _log_density(self, y: Array, prediction: Array, scale: Array, xp: Namespace) -> Array:
+        return self.by_group(lambda noise, *args: noise.log_density(*args, xp), y, prediction, scale, xp=xp)
+
+    def _saturated(self, data: Measurements, xp: Namespace) -> Array:
+        """The log density of a perfect fit, from which the misfit is measured."""
+        value = self._log_density(data.y, data.y, data.scale, xp)
+        return xp.where(xp.isfinite(value), value, 0.0)
+
+    def _total(self, terms: Array, residual: Array, data: Measurements, xp: Namespace) -> Array:
+        """The sum of the present channels' terms, with squared residuals for those that are correlated."""
+        if self.correlations:
+            terms = xp.where(self._correlated, residual[:, : self.size] ** 2, terms)
+        return (terms if data.present is None else xp.where(data.present, terms, 0.0)).sum(axis=1)
+
+    def log_constant(self, data: Measurements) -> Array:
+        """c in: log likelihood = c − misfit / 2."""
+        total = (self._saturated(data, np) * (1 if data.present is None else data.present)).sum(axis=1)
+        for correlation, index in self.correlations:
+            total = total - correlation.log_determinant(None if data.present is None else data.present[:, index]) / 2
+        return total
+
+    def chi_square(self, outputs: Array, data: Measurements) -> Array:
+        """The measurements' part of the fit test."""
+        terms = self.by_group(lambda noise, *args: noise.chi_square(*args), data.y, *self.split(outputs, data))
+        return self._total(terms, self.fit(outputs, data).residual, data, np)
+
+    def sample(self, rng: np.random.Generator, outputs: Array, data: Measurements) -> Array:
+        """Simulated measurements (k, m) for outputs (k, width)."""
+        return self.by_group(lambda noise, *args: noise.sample(rng, *args), *self.split(outputs, data)).copy()

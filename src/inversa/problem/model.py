@@ -1,0 +1,60 @@
+"""The user's functions: the forward model and derived quantities."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral
+from typing import Any, Literal
+
+from ..errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A forward model F, and how to call it. It may reuse or overwrite its arrays.
+
+    Attributes:
+        function: Maps a float64 state (n,) to a prediction (m,). If the prior is a dict, it gets each block by keyword.
+            Parameters and inputs come by keyword too.
+        jacobian: Takes the same arguments and returns ∂F/∂x as (m, n), or as a dict of blocks of columns. Without it,
+            derivatives come from JAX or from finite differences.
+        vectorized: Whether the functions take k states at once. Every argument then has a leading axis of length k,
+            inputs included, and so has the result.
+        backend: `"jax"` compiles and differentiates a function of one state, in float64.
+        workers: The number of processes to spread the calls over.
+    """
+
+    function: Callable[..., Any]
+    _: KW_ONLY
+    jacobian: Callable[..., Any] | None = None
+    vectorized: bool = False
+    backend: Literal["numpy", "jax"] = "numpy"
+    workers: int = 1
+    #: Compiled forms of the functions, which problems with the same blocks share.
+    compiled: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise InputError(f"The forward model must be a function, but it is a {type(self.function).__name__}.")
+        if not (self.jacobian is None or callable(self.jacobian)):
+            raise InputError("`jacobian` must be a function that takes the same arguments as the model.")
+        if self.backend not in ("numpy", "jax"):
+            raise InputError(f'`backend` must be "numpy" or "jax", but it is {self.backend!r}.')
+        if not (isinstance(self.workers, Integral) and self.workers >= 1):
+            raise InputError(f"`workers` must be a whole number from 1 up, but it is {self.workers!r}.")
+        if self.backend == "jax" and (self.vectorized or self.workers > 1):
+            raise InputError(
+                'With backend="jax", write the model for one state and leave out `vectorized` and `workers`.'
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "compiled": {}}
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """A derived quantity with `units` or `coords`. Without those, give `Problem` the plain function."""
+
+    function: Callable[..., Any]
+    _: KW_ONLY
+    units: str | None = None
+    coords: Any = None

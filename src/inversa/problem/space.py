@@ -1,0 +1,246 @@
+"""The coordinates that solvers and samplers work in, and the prior in them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+from scipy.special import log_ndtr
+
+from ..arrays import Array, Namespace
+from ..errors import InputError, UndefinedError
+from ..limits import require_memory
+from ..linalg.least_squares import nearest_feasible
+from .density import Density
+from .priors import Chart, as_matrix, magnitude
+
+
+class Space:
+    """Three views of the state followed by the parameters. Arrays have a leading axis of members.
+
+    x (k, N) is in the user's units. z is the working scale: log x for a lognormal block, otherwise x.
+    u (k, size) is free of units, with z = offset + transform u, and the prior is independent in each u: standard
+    normal where `whitened`, flat where `flat`, otherwise one of the `densities`. The bounds are a box in z.
+    Methods take another `offset` (k, N) for members that have their own prior mean.
+    """
+
+    def __init__(self, charts: Sequence[Chart], logarithmic: Array) -> None:
+        self.charts, self.logarithmic = charts, logarithmic
+        self.offset, self.centre, self.whitened, self.lower, self.upper = (
+            np.concatenate([getattr(chart, name) for chart in charts])
+            for name in ("offset", "centre", "whitened", "lower", "upper")
+        )
+        self.size = len(self.centre)
+        self.proper = all(chart.proper for chart in charts)
+        self.diagonal = all(chart.transform.ndim == 1 for chart in charts)
+        if self.diagonal:
+            self.transform = spread = np.concatenate([chart.transform for chart in charts])
+        else:
+            require_memory(len(self.offset) * self.size, f"A prior on {self.size:,} unknowns", "Use fewer unknowns.")
+            self.transform = scipy.linalg.block_diag(*(as_matrix(chart.transform) for chart in charts))
+            spread = np.hypot.reduce(self.transform, axis=1, initial=0.0)
+        #: The typical size of a change in each z: the prior sd where there is one.
+        self.scale = np.where(spread > 0, spread, magnitude(self.offset))
+
+        self.densities: list[Density] = []
+        self.flat = ~self.whitened
+        #: Which u, and which z, have no scale but their own size.
+        self.scale_free, self.scale_free_working = np.zeros(self.size, bool), np.zeros(len(self.offset), bool)
+        for chart, rows, span in self.parts():
+            if chart.density is not None:
+                density = Density(chart.density, span, chart.transform, chart.lower, chart.upper)
+                self.densities.append(density)
+                self.flat[span], self.lower[rows], self.upper[rows] = False, density.lower, density.upper
+            if not chart.proper and chart.transform.ndim == 1:
+                self.scale_free[span] = self.scale_free_working[rows] = ~chart.whitened
+
+        self.bounded = bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+        self.standard = bool(self.whitened.all())
+        self.any_logarithmic = bool(logarithmic.any())
+        self._rounding = 1e-13 * (np.abs(self.offset) + self.scale)
+        self._weights = self.whitened.astype(float)
+        #: A forward difference at full precision steps z by least_step + relative_step |z|.
+        self.least_step = np.minimum(self.scale, self.upper - self.lower) * np.where(
+            self.scale_free_working, 1e-9, 1e-7
+        )
+        self.least_step[logarithmic] += 1e-9
+        self.relative_step = np.where(self.scale_free_working, 3e-8, np.where(logarithmic, 0.0, 1e-9))
+        if self.bounded:
+            self.centre = self.nearest_inside(self.centre[None])[0]
+            if not self.inside(self.centre[None])[0]:
+                raise InputError("No state that the prior's singular covariance allows lies within its bounds.")
+
+    def parts(self) -> list[tuple[Chart, slice, slice]]:
+        """Each chart with its place in z and in u."""
+        parts, row, column = [], 0, 0
+        for chart in self.charts:
+            parts.append((chart, slice(row, row + len(chart.offset)), slice(column, column + len(chart.centre))))
+            row, column = row + len(chart.offset), column + len(chart.centre)
+        return parts
+
+    def displace(self, du: Array) -> Array:
+        """The change in z for a change in u, along the last axis."""
+        return du * self.transform if self.diagonal else du @ self.transform.T
+
+    def pull_back(self, slopes: Array) -> Array:
+        """Derivatives by u (k, size, j) from derivatives by z (k, N, j)."""
+        return slopes * self.transform[:, None] if self.diagonal else self.transform.T @ slopes
+
+    def pull_back_twice(self, curvature: Array) -> Array:
+        """Second derivatives by u from second derivatives by z (k, N, N)."""
+        return curvature * self._squares if self.diagonal else self.transform.T @ curvature @ self.transform
+
+    @cached_property
+    def _squares(self) -> Array:
+        return np.outer(self.transform, self.transform)
+
+    def push_forward(self, slopes: Array) -> Array:
+        """Derivatives by z from derivatives by u, along the last axis."""
+        return slopes / self.transform if self.diagonal else slopes @ self.inverse
+
+    def working(self, u: Array, offset: Array | None = None, xp: Namespace = np) -> Array:
+        """z, with what is outside a bound or within rounding of it put on the bound."""
+        z = self.displace(u) + (self.offset if offset is None else offset)
+        if self.bounded:
+            z = xp.where(z < self.lower + self._rounding, self.lower, z)
+            z = xp.where(z > self.upper - self._rounding, self.upper, z)
+        return z
+
+    def natural(self, z: Array, xp: Namespace = np) -> Array:
+        """x from z, always as a new array."""
+        if self.any_logarithmic:
+            return xp.where(self.logarithmic, xp.exp(xp.where(self.logarithmic, z, 0.0)), z)
+        return z.copy()
+
+    def state(self, u: Array, offset: Array | None = None, xp: Namespace = np) -> Array:
+        """x from u."""
+        return self.natural(self.working(u, offset, xp), xp)
+
+    def slope(self, x: Array) -> Array:
+        """dx/dz."""
+        return np.where(self.logarithmic, x, 1.0)
+
+    def to_working(self, x: Array) -> Array:
+        """z from x."""
+        return np.log(x, out=np.array(x, float), where=self.logarithmic)
+
+    def coordinates(self, z: Array, offset: Array | None = None) -> Array:
+        """u from z. A z that a singular prior rules out gives the nearest u."""
+        change = z - (self.offset if offset is None else offset)
+        return change / self.transform if self.diagonal else change @ self.inverse.T
+
+    @cached_property
+    def inverse(self) -> Array:
+        """The matrix that takes a change in z to the change in u."""
+        unit = as_matrix(self.transform) / self.scale[:, None]
+        return (np.linalg.inv(unit) if len(unit) == self.size else np.linalg.pinv(unit)) / self.scale
+
+    def inside(self, u: Array, offset: Array | None = None) -> Array:
+        """Whether each member is within the bounds."""
+        z = self.displace(u) + (self.offset if offset is None else offset)
+        return ((z >= self.lower - 1e3 * self._rounding) & (z <= self.upper + 1e3 * self._rounding)).all(axis=-1)
+
+    def at_bound(self, z: Array) -> Array:
+        """Which elements of z are on a bound."""
+        return (z <= self.lower + 1e3 * self._rounding) | (z >= self.upper - 1e3 * self._rounding)
+
+    def constrain(self, z: Array, directions: Array, amounts: Array) -> Array:
+        """The nearest amounts (k, j) of directions (k, j, size) that move z to a point within the bounds."""
+        low, high = np.isfinite(self.lower), np.isfinite(self.upper)
+        moves = self.displace(directions)
+        normals = np.concatenate([moves[..., low], -moves[..., high]], axis=2)
+        return nearest_feasible(amounts, normals, np.hstack([(self.lower - z)[:, low], (z - self.upper)[:, high]]))
+
+    def nearest_inside(self, u: Array, offset: Array | None = None) -> Array:
+        """The nearest u within the bounds."""
+        if not self.bounded or self.inside(u, offset).all():
+            return u
+        if self.diagonal:
+            return self.coordinates(self.working(u, offset), offset)
+        z = self.displace(u) + (self.offset if offset is None else offset)
+        axes = np.broadcast_to(np.eye(self.size), (len(z), self.size, self.size))
+        return u + self.constrain(z, axes, np.zeros((len(z), self.size)))
+
+    def penalty(self, u: Array, xp: Namespace = np) -> Array:
+        """The prior's part of the cost J, whatever the bounds."""
+        total = xp.vecdot(u, u if self.standard else u * self._weights)
+        for density in self.densities:
+            total = total + 2 * density.half_cost(u[:, density.span]).sum(axis=1)
+        return total
+
+    def derivatives(self, u: Array) -> tuple[Array, Array]:
+        """The gradient (k, size) of half the penalty, and its diagonal curvature, (size,) or (k, size)."""
+        if self.standard:
+            return u, self._weights
+        gradient, curvature = u * self._weights, self._weights
+        if self.densities:
+            curvature = np.tile(curvature, (len(u), 1))
+            for density in self.densities:
+                gradient[:, density.span], curvature[:, density.span] = density.derivatives(u[:, density.span])
+        return gradient, curvature
+
+    def log_constant(self, offset: Array | None = None) -> float:
+        """c in: log prior density of u = c − penalty / 2, truncation included. NaN for an improper prior."""
+        if not self.proper:
+            return np.nan
+        total = sum(float((density.peak + np.log(density.scale)).sum()) for density in self.densities)
+        for chart, low, high, _ in self._truncations(offset):
+            if chart.whitened.all():
+                total -= len(chart.centre) * np.log(2 * np.pi) / 2 + _log_mass(chart.transform, low, high)
+            elif chart.density is None:
+                total -= np.log((high - low) / chart.transform).sum()
+        return float(total)
+
+    def draw(self, rng: np.random.Generator, count: int, offset: Array | None = None) -> Array:
+        """u from the prior. Where the prior is improper, they are merely spread around its centre."""
+        u = rng.standard_normal((count, self.size))
+        for chart, low, high, span in self._truncations(offset):
+            if chart.proper and not chart.whitened.any() and chart.density is None:
+                u[:, span] = rng.uniform(low, high, (count, len(low))) / chart.transform
+            elif chart.density is None:
+                middle = chart.centre @ as_matrix(chart.transform).T if chart.centre.any() else 0.0
+                u[:, span] = chart.centre + _truncated(rng, u[:, span], chart.transform, low - middle, high - middle)
+        for density in self.densities:
+            u[:, density.span] = density.draw(rng, count)
+        return u
+
+    def _truncations(self, offset: Array | None) -> list[tuple[Chart, Array, Array, slice]]:
+        """Each chart with its bounds on z − offset and its place in u."""
+        offset = self.offset if offset is None else offset.ravel()
+        return [(c, (self.lower - offset)[rows], (self.upper - offset)[rows], span) for c, rows, span in self.parts()]
+
+
+def _log_mass(root: Array, low: Array, high: Array) -> float:
+    """The log probability that root · u lies between the bounds, for standard normal u."""
+    bounded = np.isfinite(low) | np.isfinite(high)
+    if not bounded.any():
+        return 0.0
+    root, low, high = root[bounded], low[bounded], high[bounded]
+    sd = root if root.ndim == 1 else np.hypot.reduce(root, axis=1, initial=1e-300)
+    low, high = low / sd, high / sd
+    if root.ndim == 1 or len(root) == 1:
+        near, far = np.where(low > 0, -low, high), np.where(low > 0, -high, low)
+        return float((log_ndtr(near) + np.log1p(-np.exp(log_ndtr(far) - log_ndtr(near)))).sum())
+    from scipy.stats import multivariate_normal
+
+    unit = root / sd[:, None]
+    normal = multivariate_normal(cov=unit @ unit.T, allow_singular=True, seed=0, maxpts=5000 * len(sd))
+    return float(np.log(normal.cdf(high, lower_limit=low)))
+
+
+def _truncated(rng: np.random.Generator, u: Array, root: Array, low: Array, high: Array) -> Array:
+    """Standard normal draws in the shape of u, given that root · u lies between the bounds."""
+    if not (np.isfinite(low).any() or np.isfinite(high).any()):
+        return u
+    if root.ndim == 1:
+        from scipy.stats import truncnorm
+
+        return truncnorm.rvs(low / root, high / root, size=u.shape, random_state=rng)
+    kept = u[:0]
+    for _ in range(500):
+        candidates = rng.standard_normal((max(len(u), 2000), u.shape[1]))
+        z = candidates @ root.T
+        kept = np.concatenate([kept, candidates[((low <= z) & (z <= high)).all(axis=1)]])
+        if len(kept) >= len(u):
+            return kept[: len(u)]
+    raise UndefinedError("The bounds leave too little of this correlated Gaussian prior to draw from. Try a LogNormal.")
