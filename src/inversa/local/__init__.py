@@ -1,0 +1,1 @@
+"""The solver, and everything that follows from one linearisation."""

@@ -1,0 +1,77 @@
+"""One block or derived quantity of a Gaussian answer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..arrays import Array
+from ..display import Printable, Summary, Table, plus_minus, rounded
+from ..errors import InputError
+from ..problem.layout import Block
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Quantity(Printable):
+    """`x` and `sd` are scalars for a scalar quantity, and otherwise vectors. `cov` is always a matrix."""
+
+    block: Block
+    x: Any
+    sd: Any
+    cov: Array
+
+    @property
+    def units(self) -> str | None:
+        return self.block.units
+
+    @property
+    def coords(self) -> Array | None:
+        return self.block.coords
+
+    def interval(self, p: float = 0.95) -> tuple[Any, Any]:
+        """The lower and upper ends of the central interval that holds probability p."""
+        return interval(self.x, self.sd, self.block.logarithmic, p)
+
+    def summary(self) -> Summary:
+        rows = zip(self.block.elements, described(self.block, np.ravel(self.x), np.ravel(self.sd)), strict=True)
+        return Summary(self.block.name, [Table(["", "estimate", "units"], [[*row, self.units or ""] for row in rows])])
+
+    def to_xarray(self) -> Any:
+        """A `Dataset` with the quantity and its sd."""
+        import xarray as xr
+
+        return xr.Dataset(variables(self.block, self.x, self.sd), coordinates([self.block]))
+
+
+def interval(x: Array, sd: Array, logarithmic: Array | bool, p: float) -> tuple[Array, Array]:
+    """The central interval of a Gaussian on the working scale, with its ends mapped exactly."""
+    if not 0 < p < 1:
+        raise InputError(f"`p` must be a probability between 0 and 1, such as 0.95, but it is {p}.")
+    half = ndtri((1 + p) / 2) * sd
+    with np.errstate(all="ignore"):
+        factor = np.exp(half / x)
+        return np.where(logarithmic, x / factor, x - half)[()], np.where(logarithmic, x * factor, x + half)[()]
+
+
+def described(block: Block, x: Array, sd: Array) -> list[str]:
+    """Each element as `x ± sd`, or for a lognormal block with its 95% interval, which is not symmetric."""
+    if not block.logarithmic:
+        return list(map(plus_minus, x, sd))
+    ends = zip(x, *interval(x, sd, True, 0.95), strict=True)
+    return [
+        "{} (95%: {} to {})".format(*(rounded(v, (middle - low) / 2) for v in (middle, low, high)))
+        for middle, low, high in ends
+    ]
+
+
+def variables(block: Block, x: Array, sd: Array, leading: tuple[str, ...] = ()) -> dict[str, Any]:
+    """`<name>` and `<name>_sd` as xarray variables."""
+    dims = (*leading, block.dimension) if block.shape else leading
+    units = {"units": block.units} if block.units else {}
+    return {block.name: (dims, x, units), f"{block.name}_sd": (dims, sd, units)}
+
+
+def coordinates(blocks: Any) -> dict[str, Array]:
+    """The xarray coordinates of blocks."""
+    return {block.dimension: block.coords for block in blocks if block.shape and block.coords is not None}

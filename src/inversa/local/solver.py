@@ -1,0 +1,130 @@
+"""The solver: descend, audit where that ends, and go on from whatever the audit finds."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from ..linalg.least_squares import Axes
+from .audit import escape, is_imprecise, learn_precision, probe
+from .descent import Settings, Stop, descend, is_costly
+from .linearisation import Point, linearise, linearised_with, posterior_axes
+from .objective import Objective
+from .status import Status
+
+_MOST_ROUNDS = 8
+_DEFAULT = Settings()
+
+
+class Solution(NamedTuple):
+    """The end of a search from each start.
+
+    Attributes:
+        point: The last state, with a true Jacobian unless the model failed.
+        status: (k,) values of `Status`.
+        iterations: (k,).
+        axes: Of the precision at the point.
+    """
+
+    point: Point
+    status: Array
+    iterations: Array
+    axes: Axes
+
+    def take(self, members: Array | slice) -> "Solution":
+        """Some of the members."""
+        axes = Axes(self.axes.vectors[members], self.axes.null[members])
+        return Solution(self.point.take(members), self.status[members], self.iterations[members], axes)
+
+    def put(self, members: Array, part: "Solution") -> "Solution":
+        """The solution with some members replaced."""
+        for whole, values in zip((*self[1:3], *self.axes), (*part[1:3], *part.axes), strict=True):
+            whole[members] = values
+        return self._replace(point=self.point.put(members, part.point))
+
+
+def solve(objective: Objective, starts: Array, settings: Settings = _DEFAULT, *, audited: bool = True) -> Solution:
+    """Find a mode from each of the starts (k, size), which are within the bounds.
+
+    Without `audited`, a member may be `CONVERGED` on a saddle or by a false Jacobian. That suits a first survey.
+    """
+    with np.errstate(all="ignore"):
+        first = linearise(objective, starts)
+        solution = _solution(objective, descend(objective, first, settings))
+        if audited:
+            solution = _audited(objective, solution, settings, first)
+        if objective.data.present is not None:
+            solution.status[np.broadcast_to(~objective.data.present.any(axis=1), len(starts))] = Status.NO_DATA
+        return solution
+
+
+def _solution(objective: Objective, stop: Stop) -> Solution:
+    return Solution(*stop, posterior_axes(objective, stop.point))
+
+
+def _audited(objective: Objective, solution: Solution, settings: Settings, first: Point, rounds: int = 0) -> Solution:
+    """The solution with each status checked, and with the members that could go on taken further."""
+    point, status, iterations, axes = solution
+    converged = status == Status.CONVERGED
+    if np.count_nonzero(converged) == len(status):
+        doubtful, bend = probe(objective, point, axes)
+    else:
+        doubtful, bend = status == Status.STALLED, np.zeros(len(status))
+        if objective.problem.differentiate or settings.max_iterations >= _DEFAULT.max_iterations:
+            doubtful |= status == Status.MAX_ITERATIONS
+        if converged.any():
+            part = solution.take(converged)
+            doubtful[converged], bend[converged] = probe(objective.take(converged), part.point, part.axes)
+    suspect = ~(np.abs(bend) < 0.3)
+    if not (objective.precisions or np.count_nonzero(doubtful | suspect) or np.count_nonzero(axes.null)):
+        return solution
+
+    restarts = _relearn(objective, solution, doubtful)
+    converged = (status == Status.CONVERGED) & ~np.isin(np.arange(len(status)), list(restarts))
+    if is_costly(objective):
+        # The Hessian takes hundreds of calls, so it needs a strong sign, or an unknown that has never moved.
+        suspect &= ~(bend > -3) | (np.abs(point.u - first.u) < 1e-5).any(axis=1)
+    if (members := np.flatnonzero(converged & (suspect | axes.null.any(axis=1)))).size:
+        part = solution.take(members)
+        for i, u in zip(members, escape(objective.take(members), part.point, part.axes), strict=True):
+            if np.isfinite(u).all():
+                status[i] = Status.SADDLE
+                if iterations[i] < settings.max_iterations:
+                    restarts[i] = linearise(objective.take(slice(i, i + 1)), u[None])
+                    iterations[i] += 1
+
+    if (members := np.flatnonzero(converged & (status == Status.CONVERGED) & axes.null.any(axis=1))).size:
+        before = posterior_axes(objective.take(members), first.take(members)).null.sum(axis=1)
+        status[members[axes.null[members].sum(axis=1) > before]] = Status.PLATEAU
+    if not restarts:
+        return solution
+    members = np.array(list(restarts))
+    if rounds == _MOST_ROUNDS:
+        status[members[status[members] == Status.CONVERGED]] = Status.STALLED
+        return solution
+
+    own, again = objective.take(members), Point(*map(np.concatenate, zip(*restarts.values(), strict=True)))
+    stop = descend(own, again, settings, iterations[members])
+    further = _solution(own, stop._replace(iterations=stop.iterations + iterations[members]))
+    return solution.put(members, _audited(own, further, settings, first.take(members), rounds + 1))
+
+
+def _relearn(objective: Objective, solution: Solution, doubtful: Array) -> dict[int, Point]:
+    """Measure the model's precision where it is in doubt, and judge by it. Returns the points to go on from."""
+    point, status = solution.point, solution.status
+    # What was learnt holds near where it was learnt, and no longer needs the probe, which cannot allow for roughness.
+    learnt_at = objective.learnt("cost", len(status), np.nan)
+    known = np.isfinite(learnt_at) & np.isin(status, (Status.CONVERGED, Status.STALLED))
+    current = known & (np.abs(point.cost - learnt_at) < 10 + 1e-3 * np.abs(point.cost))
+    restarts = {}
+    for i in np.flatnonzero((doubtful & ~current) | known):
+        own, member = objective.take(slice(i, i + 1)), solution.take(slice(i, i + 1))
+        if current[i]:
+            status[i] = Status.IMPRECISE if is_imprecise(own, member.axes) else status[i]
+            continue
+        slopes, agrees = learn_precision(own, member.point, member.axes)
+        if agrees:
+            restarts[int(i)] = linearised_with(own, member.point, slopes)
+        else:
+            status[i] = Status.WRONG_JACOBIAN
+    return restarts
