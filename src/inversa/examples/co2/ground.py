@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -76,7 +76,7 @@ def measured(
     model, priors = iv.Model(transmission, backend=backend), _priors(transmission, atmosphere, level)
 
     first = iv.retrieve(iv.Problem(model, priors, iv.GaussianNoise(sd=0.01 * level)), signal)
-    fitted = transmission(**{name: first[name].x for name in priors})
+    fitted = replace(transmission, xp=np)(**{name: first[name].x for name in priors})
     bands = residual_bands(signal - fitted, max(round(_ERROR_WIDTH / even_step(wavenumber)), 4))
     return iv.Problem(
         model,
@@ -87,7 +87,7 @@ def measured(
     )
 
 
-def _priors(model: Transmission, atmosphere: Atmosphere, level: float) -> dict[str, Any]:
+def _priors(model: Transmission, atmosphere: Atmosphere, level: float) -> dict[str, iv.Gaussian]:
     """Loose priors for whatever the model has, given the rough level of the signal."""
     priors = {
         "co2": co2_prior(atmosphere, column_sd=0.1, shape_sd=0.01),
@@ -101,5 +101,9 @@ def _priors(model: Transmission, atmosphere: Atmosphere, level: float) -> dict[s
     return priors
 
 
-def _columns(atmosphere: Atmosphere) -> dict[str, Any]:
-    return {"xco2": atmosphere.xco2, "column": atmosphere.column, "scale_factor": atmosphere.scale_factor}
+def _columns(atmosphere: Atmosphere) -> dict[str, iv.Derived]:
+    return {
+        "xco2": iv.Derived(atmosphere.xco2, units="ppm"),
+        "column": iv.Derived(atmosphere.column, units="molecules/cm²"),
+        "scale_factor": iv.Derived(atmosphere.scale_factor, units="× prior"),
+    }

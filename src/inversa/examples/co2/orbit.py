@@ -88,6 +88,6 @@ def satellite(backend: str = "numpy") -> tuple[iv.Problem, Array]:
             "aerosol_pressure": iv.Gaussian(600.0, sd=150.0, lower=100.0, upper=1000.0, units="hPa"),
         },
         noise=iv.GaussianNoise(sd=noise_sd, units="reflectance", channels={"wavenumber": wavenumber}),
-        derived={"xco2": atmosphere.xco2},
+        derived={"xco2": iv.Derived(atmosphere.xco2, units="ppm")},
     )
     return problem, clean + noise_sd * np.random.default_rng(0).standard_normal(len(clean))
