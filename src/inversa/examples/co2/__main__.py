@@ -24,7 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--solar-lines", metavar="CSV", help="the sun's lines: wavenumber, optical_depth, wing_width, doppler_width")
     add("--surface-pressure", required=True, type=float, metavar="HPA", help="at the spectrometer")
     add("--max-path-difference", required=True, type=float, metavar="CM", help="of the spectrometer")
-    add("--field-of-view", type=float, default=0.0, metavar="RAD", help="its full angle (default: 0)")
+    add("--field-of-view", required=True, type=float, metavar="RAD", help="its full angle")
     add(
         "--window",
         nargs=2,

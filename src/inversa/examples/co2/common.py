@@ -1,19 +1,20 @@
 """What the problems from the ground and from orbit have in common."""
 
-from __future__ import annotations
-
 import importlib
+from typing import Literal
 
 import inversa as iv
 from inversa.arrays import Namespace
 
 from .atmosphere import Atmosphere
 
+Backend = Literal["numpy", "jax"]
+
 _NAMESPACES = {"numpy": "numpy", "jax": "jax.numpy"}
 _CORRELATION_LENGTH = 0.25  # atm
 
 
-def namespace(backend: str) -> Namespace:
+def namespace(backend: Backend) -> Namespace:
     """The array module of a back end, imported only now."""
     if backend not in _NAMESPACES:
         raise iv.InputError(f'`backend` is {backend!r}. Use "numpy" or "jax".')

@@ -67,10 +67,11 @@ def read_atmosphere(path: str | Path, surface_pressure: float) -> Atmosphere:
         )
     observer = float(np.interp(-np.log(surface_pressure / HPA_PER_ATM), -np.log(pressure), altitude))
     vertical, slant = _CM_PER_KM * vertical_air(altitude, density, observer), _CM_PER_KM * density * slant_path
-    if slant.sum() < 0.95 * vertical.sum():
+    below_observer, less_than_vertical = slant[vertical == 0].sum(), vertical.sum() - slant.sum()
+    if max(below_observer, less_than_vertical) > 0.05 * slant.sum():
         raise InputError(
-            f"The slant path in {path} holds {slant.sum() / vertical.sum():.0%} of the air straight above "
-            f"{surface_pressure:g} hPa, and no path holds less than that air. Check it and the surface pressure."
+            f"The slant path in {path} does not start at the surface pressure of {surface_pressure:g} hPa. Give that "
+            "in hPa, and the path in km."
         )
     used = (vertical > 0) | (slant > 0)
     return Atmosphere(*(each[used] for each in (altitude, pressure, temperature, co2, h2o, vertical, slant)))

@@ -1,7 +1,5 @@
 """CO2 from the ground: the problem for a measured spectrum of the sun, and for a simulated one."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -12,13 +10,14 @@ from inversa.arrays import Array
 from .absorption import even_step
 from .atmosphere import Atmosphere, standard_atmosphere
 from .band import weak_band
-from .common import co2_prior, namespace
+from .common import Backend, co2_prior, namespace
 from .hitran import Lines
 from .molecules import CO2
 from .residuals import residual_bands
 from .transmission import SolarLines, Spectrometer, Transmission
 
 _ERROR_WIDTH = 0.5  # cm⁻¹; a line that is modelled badly spoils about this much of the spectrum
+_TEMPERATURE_SD = 1.0  # K, about the error of a weather analysis
 
 
 def ground_based() -> tuple[iv.Problem, Array]:
@@ -31,7 +30,7 @@ def ground_based() -> tuple[iv.Problem, Array]:
     """
     wavenumber = np.linspace(6200.0, 6255.0, 1101).round(2)
     atmosphere = standard_atmosphere(layers=8, air_mass=1.5)
-    model = Transmission.build(wavenumber, weak_band(), atmosphere, Spectrometer(max_path_difference=10.0))
+    model = Transmission.build(wavenumber, weak_band(), atmosphere, Spectrometer(10.0, field_of_view=0.003))
     noise_sd = 0.002
     clean = model(co2=420.0 + np.array([8, 5, 2, 1, 0, 0, 0, 0]), continuum=np.array([1.0, 0.02, -0.005]), shift=0.003)
     signal = clean + noise_sd * np.random.default_rng(0).standard_normal(len(clean))
@@ -48,7 +47,7 @@ def measured(
     solar_lines: SolarLines | None = None,
     *,
     line_strength_sd: float = 0.01,
-    backend: str = "numpy",
+    backend: Backend = "numpy",
 ) -> iv.Problem:
     """The problem for a measured spectrum of the sun. Pass it to `retrieve` or `infer` with the same `signal`.
 
@@ -82,7 +81,10 @@ def measured(
         model,
         priors,
         iv.GaussianNoise(cov=iv.covariance.Banded(bands), channels={"wavenumber": wavenumber}),
-        parameters={"line_strength": iv.Gaussian(1.0, sd=line_strength_sd)},
+        parameters={
+            "strength_error": iv.Gaussian(0.0, sd=line_strength_sd),
+            "temperature_error": iv.Gaussian(0.0, sd=_TEMPERATURE_SD, units="K"),
+        },
         derived=_columns(atmosphere),
     )
 

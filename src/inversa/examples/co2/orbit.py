@@ -1,7 +1,5 @@
 """CO2 from orbit, where an aerosol layer makes the posterior of the column skewed."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,7 +10,7 @@ from inversa.arrays import Array, Namespace
 
 from .atmosphere import HPA_PER_ATM, Atmosphere, standard_atmosphere
 from .band import weak_band
-from .common import co2_prior, namespace
+from .common import Backend, co2_prior, namespace
 
 _AIR_MASS = 2.5  # down from a sun 48° off the zenith, and straight up
 _RESOLUTION = 0.13  # cm⁻¹, the sd of the spectrometer's Gaussian line shape
@@ -61,7 +59,7 @@ class Reflection:
         return (from_ground + from_aerosol) @ self.line_shape
 
 
-def satellite(backend: str = "numpy") -> tuple[iv.Problem, Array]:
+def satellite(backend: Backend = "numpy") -> tuple[iv.Problem, Array]:
     """A simulated sounding from orbit, whose aerosol the spectrum cannot tell from a change in CO2 and albedo.
 
     The truth is 428 ppm over ground of albedo 0.25, under an aerosol of optical depth 0.1 at 500 hPa. The mode lies

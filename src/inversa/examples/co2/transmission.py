@@ -1,7 +1,7 @@
 """The spectrum of the sun seen from the ground by a Fourier transform spectrometer."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +29,7 @@ class Spectrometer:
     """
 
     max_path_difference: float
-    field_of_view: float = 0.0
+    field_of_view: float
 
     def __post_init__(self) -> None:
         if not 0.5 <= self.max_path_difference <= 1000:
@@ -69,13 +69,15 @@ class SolarLines(NamedTuple):
 class Transmission:
     """signal = continuum × [instrument line shape ∗ exp(−τ_CO2 − τ_H2O − τ_sun)].
 
-    Pressure and temperature are known, so `build` sums the lines once, and a call only weights the optical depths.
+    Pressure and temperature are not retrieved, so `build` sums the lines once, and a call only weights them.
     The line shape and the shifts are applied to the interferogram, where they are products and need no interpolation.
     The arrays stay NumPy float64 on either back end.
 
     Attributes:
         co2_depth: The optical depth of 1 ppm of CO2 at each level, on a fine grid.
         h2o_depth: That of the prior's water.
+        strength_depth: The change in optical depth with the relative strength of CO2's lines.
+        warming_depth: The change in CO2's optical depth when every level is 1 K warmer.
         solar_transform: The Fourier transform of the sun's optical depth.
         path_difference: The axis of that transform, in cm.
         modulation: The transform of the instrument's line shape.
@@ -86,6 +88,8 @@ class Transmission:
 
     co2_depth: Array
     h2o_depth: Array
+    strength_depth: Array
+    warming_depth: Array
     solar_transform: Array
     path_difference: Array
     modulation: Array
@@ -111,9 +115,15 @@ class Transmission:
         size = fft.next_fast_len(stride * len(wavenumber) + 2 * first, real=True)
         grid = wavenumber[0] + step * (np.arange(size) - first)
         path_difference = fft.rfftfreq(size, step)
+        co2_depth, warmer_depth = (
+            air.optical_depth(lines[lines.molecule == CO2], grid, air.co2)
+            for air in (atmosphere, replace(atmosphere, temperature=atmosphere.temperature + 1))
+        )
         return cls(
-            co2_depth=1e-6 * atmosphere.optical_depth(lines[lines.molecule == CO2], grid, atmosphere.co2),
+            co2_depth=1e-6 * co2_depth,
             h2o_depth=atmosphere.h2o @ atmosphere.optical_depth(lines[lines.molecule == H2O], grid, atmosphere.h2o),
+            strength_depth=atmosphere.co2 @ co2_depth,
+            warming_depth=atmosphere.co2 @ (warmer_depth - co2_depth),
             solar_transform=fft.rfft(np.zeros(size) if solar_lines is None else solar_lines.total_depth(grid)),
             path_difference=path_difference,
             modulation=spectrometer.modulation(path_difference, wavenumber.mean()),
@@ -129,7 +139,8 @@ class Transmission:
         shift: float = 0.0,
         h2o: float = 1.0,
         solar_shift: float = 0.0,
-        line_strength: float = 1.0,
+        strength_error: float = 0.0,
+        temperature_error: float = 0.0,
     ) -> Array:
         """The signal in each channel.
 
@@ -139,11 +150,15 @@ class Transmission:
             shift: How far the whole spectrum moves up the instrument's axis, in cm⁻¹.
             h2o: A factor on the prior's water.
             solar_shift: How much further the sun's lines move, in cm⁻¹.
-            line_strength: A factor on the intensities of CO2's lines.
+            strength_error: The relative error common to the intensities of CO2's lines.
+            temperature_error: The error common to the temperatures of all levels, in K.
         """
         xp = self.xp
         sun = self._shifted(self.solar_transform, solar_shift)
-        depth = (line_strength * co2) @ self.co2_depth + h2o * self.h2o_depth + sun
+        # The errors enter to first order about the prior. As a factor on `co2`, stronger lines would buy a smoother
+        # profile, and move the mode of a column that the spectrum cannot tell from them.
+        errors = strength_error * self.strength_depth + temperature_error * self.warming_depth
+        depth = co2 @ self.co2_depth + h2o * self.h2o_depth + sun + errors
         interferogram = xp.fft.rfft(xp.exp(-depth)) * self.modulation
         return (self.legendre @ continuum) * self._shifted(interferogram, shift)[self.channels]
 
