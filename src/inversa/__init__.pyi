@@ -1,3 +1,4 @@
+from . import covariance as covariance
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
 from .errors import InversaWarning as InversaWarning
@@ -12,7 +13,6 @@ from .local.status import Status as Status
 from .posterior import Posterior as Posterior
 from .posterior import Verdict as Verdict
 from .posterior import infer as infer
-from .problem import covariance as covariance
 from .problem.model import Derived as Derived
 from .problem.model import Model as Model
 from .problem.noise import GaussianNoise as GaussianNoise

@@ -80,7 +80,7 @@ def information(problem: Problem, at: Any = None, *, inputs: Mapping[str, Any] |
         axes = posterior_axes(objective, point)
         if probe(objective, point, axes).doubtful[0] or (objective.differenced and axes.null.any()):
             slopes, agrees = learn_precision(objective, point, axes)
-            point = linearised_with(objective, point, slopes)
+            point = linearised_with(objective, point.u, point.outputs, slopes)
             axes = posterior_axes(objective, point)
             if not agrees or is_imprecise(objective, axes):
                 raise InputError((Status.IMPRECISE if agrees else Status.WRONG_JACOBIAN).explanation)

@@ -40,20 +40,36 @@ def probe(objective: Objective, point: Point, axes: Axes) -> Probe:
     if objective.precisions:
         reach = np.maximum(reach, np.cbrt(objective.learnt("roughness", len(z)) * 30).clip(max=0.7)[:, None])
     draw = space.displace(_direction(space.size) @ axes.root)
-    moved = z + (inward(z, reach * draw, space.lower, space.upper) if space.bounded else reach * draw)
-    change = objective.outputs_at(moved.clip(space.lower, space.upper) if space.bounded else moved) - point.outputs
-    linear = np.vecmat(moved - z, point.jacobian)
+    move = inward(z, reach * draw, space.lower, space.upper) if space.bounded else reach * draw
+    change, expected, surprise = _try(objective, point, z, move, fit.spread)
 
-    expected, surprise = likelihood.whiten(
-        np.stack([linear, change - linear], 1) / reach[..., None], fit.spread, data
-    ).swapaxes(0, 1)
     allowed = _DIFFERENCE_ERROR if objective.differenced else _GIVEN_ERROR
-    doubtful = ~(np.vecdot(surprise, surprise) <= allowed**2 * (np.vecdot(expected, expected) + 0.05))
-    if objective.differenced and (
-        np.count_nonzero(change) < change.size or np.count_nonzero(point.jacobian) < point.jacobian.size
+    limit = allowed**2 * (np.vecdot(expected, expected) + 0.05 * reach[:, 0] ** 2)
+    doubtful = ~(np.vecdot(surprise, surprise) <= limit)
+    if np.count_nonzero(doubtful):
+        # A second call at half the distance tells the model's curvature from an error in its slope.
+        own, spread = objective.take(doubtful), np.broadcast_to(fit.spread, change.shape)[doubtful]
+        error = 4 * _try(own, point.take(doubtful), z[doubtful], move[doubtful] / 2, spread)[2] - surprise[doubtful]
+        surprise[doubtful] -= error
+        doubtful[doubtful] = ~(np.vecdot(error, error) <= limit[doubtful])
+    if (
+        objective.differenced
+        and np.count_nonzero(change) + np.count_nonzero(point.jacobian) < change.size + point.jacobian.size
     ):
         doubtful |= axes.null.any(axis=1) | _numb(objective, point, z, draw, change == 0, fit.spread)
-    return Probe(doubtful, -2 * np.vecdot(fit.residual, surprise) / reach[:, 0])
+    return Probe(doubtful, -2 * np.vecdot(fit.residual, surprise) / reach[:, 0] ** 2)
+
+
+def _try(objective: Objective, point: Point, z: Array, move: Array, spread: Array) -> tuple[Array, Array, Array]:
+    """The change in the outputs for a move. Then, whitened, what the Jacobian expected and what it missed."""
+    space, likelihood = objective.space, objective.likelihood
+    moved = (z + move).clip(space.lower, space.upper) if space.bounded else z + move
+    change, linear = objective.outputs_at(moved) - point.outputs, np.vecmat(moved - z, point.jacobian)
+    return (
+        change,
+        likelihood.whiten(linear, spread, objective.data),
+        likelihood.whiten(change - linear, spread, objective.data),
+    )
 
 
 def _numb(objective: Objective, point: Point, z: Array, draw: Array, silent: Array, spread: Array) -> Array:

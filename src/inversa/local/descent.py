@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,13 +10,11 @@ from ..arrays import Array
 from .control import accelerate, metric, safeguard, search
 from .linearisation import Point, linearise
 from .objective import Objective
+from .secant import is_costly, stride
 from .status import Status
 
-# From this many unknowns on, a Jacobian by differences is costly enough to be updated by secants.
-COSTLY = 24
 # Distances to the mode, in posterior sds.
 _CLOSE, _CLOSE_ENOUGH, _COARSEST = 0.005, 0.05, 0.3
-_MOST_SECANTS = 10
 
 
 class Settings(NamedTuple):
@@ -36,57 +34,50 @@ class Stop(NamedTuple):
     iterations: Array
 
 
-def is_costly(objective: Objective) -> bool:
-    """Whether a Jacobian takes dozens of calls."""
-    return objective.differenced and objective.problem.unknowns.size >= COSTLY
-
-
 def descend(objective: Objective, point: Point, settings: Settings, spent: Array | None = None) -> Stop:
     """Gauss-Newton with step control, from points that have already taken `spent` iterations."""
-    total, costly = len(point.u), is_costly(objective) and settings.damped
-    members, radius = np.arange(total), None
+    members, radius = np.arange(len(point.u)), None
     limit, slack = _limits(objective, point, settings)
-    allowed = settings.max_iterations - (0 if spent is None else spent)
-    soonest = allowed if spent is None else allowed.min()  # type: ignore[union-attr]
+    before: Any = 0 if spent is None else spent
+    soonest = settings.max_iterations - (0 if spent is None else spent.max())
+    # Even a short first step is taken, so that a linear problem gets its exact answer.
+    bar = limit * (1e-6 if spent is None and soonest else 1.0)
     previous: Point | None = None
     stops: list[tuple[Array, Stop]] = []
 
     for iteration in count():
         point = safeguard(objective, point)
-        if costly:
-            point = _refresh(objective, point, ~(point.decrement > limit) | (iteration >= allowed))
         if settings.watch:
             settings.watch(point)
         step, promised, distance = _propose(objective, point, previous if settings.damped else None, slack)
-
-        # Even a short first step is taken, so that a linear problem gets its exact answer.
-        going = distance > (limit if iteration or spent is not None or not soonest else limit * 1e-6)
+        going = distance > bar
         if radius is not None:
             going &= radius > 0
         if iteration >= soonest:
-            going &= iteration < allowed
+            going &= before + iteration < settings.max_iterations
+
         if (left := np.count_nonzero(going)) < len(members):
-            status = _status(point, distance <= limit, radius)
-            stop = Stop(point, status, np.full(len(members), iteration))
+            stop = Stop(point, _status(point, distance <= limit, radius), np.full(len(members), before + iteration))
             if not (left or stops):
                 return stop
-            stops.append((members[~going], Stop(point.take(~going), status[~going], stop.iterations[~going])))
+            stops.append((members[~going], Stop(point.take(~going), stop.status[~going], stop.iterations[~going])))
             if not left:
-                return _gathered(stops)
+                break
             objective, point = objective.take(going), point.take(going)
-            members, step, promised, radius, limit, slack, allowed = (
+            members, step, promised, radius, limit, slack, before = (
                 values[going] if isinstance(values, np.ndarray) else values
-                for values in (members, step, promised, radius, limit, slack, allowed)
+                for values in (members, step, promised, radius, limit, slack, before)
             )
 
-        previous = point
-        point, radius = _advance(objective, point, step, promised, slack, radius, settings.damped, costly)
-    raise AssertionError
+        previous, bar = point, limit
+        point, radius = _advance(objective, point, step, promised, slack, radius, settings.damped)
+    return _gathered(stops)
 
 
 def _limits(objective: Objective, point: Point, settings: Settings) -> tuple[Array | float, Array | float]:
     """The squared distance that counts as arrived, and how much of a change in cost may be the model's own noise."""
-    tolerance = settings.tolerance or (_CLOSE_ENOUGH if is_costly(objective) else _CLOSE)
+    # After a stride, the step falls short of the true distance by up to a third.
+    tolerance = settings.tolerance or (0.7 * _CLOSE_ENOUGH if is_costly(objective) else _CLOSE)
     if not objective.precisions:
         return tolerance**2, 0.0
     rough = objective.learnt("roughness", len(point.u))
@@ -105,7 +96,7 @@ def _propose(
     plain = point.step, point.decrement, point.decrement
     if previous is None or not np.count_nonzero(slow := point.decrement > 0.02 * previous.decrement):
         return plain
-    slow &= (previous.decrement < 4) & (point.decrement > slack) & (point.age + previous.age == 0)
+    slow &= (previous.decrement < 4) & (point.decrement > slack)
     if not slow.any():
         return plain
     step, promised, distance = accelerate(point, previous)
@@ -125,7 +116,6 @@ def _advance(
     slack: Array | float,
     radius: Array | None,
     damped: bool,
-    costly: bool,
 ) -> tuple[Point, Array | None]:
     """Take the full step where it keeps its promise, and search for a shorter one elsewhere."""
     space = objective.space
@@ -135,39 +125,29 @@ def _advance(
         leaps = (np.abs(step * metric(objective, point)) * space.scale_free).max(axis=1) > 1
         share = np.where(leaps, 1 - 1e-4, share)
     ceiling = point.cost - share * promised + slack if damped else np.inf
-    # Far from the mode, secant updates serve as well as true Jacobians.
-    secant = point._replace(age=(point.age + 1) * ((point.age > 0) | (point.decrement > 1))) if costly else None
-    trial = point.u + step
-    if space.bounded:
-        trial = space.nearest_inside(trial, objective.data.offset)
-    ahead = linearise(objective, trial, ceiling=ceiling, secant=secant)
+    if damped and is_costly(objective):
+        # A Jacobian is too dear to throw away a step that gained anything.
+        ahead = linearise(
+            objective, *stride(objective, point, step), ceiling=np.maximum(ceiling, point.cost - 0.05 * promised)
+        )
+    else:
+        trial = point.u + step
+        if space.bounded:
+            trial = space.nearest_inside(trial, objective.data.offset)
+        ahead = linearise(objective, trial, ceiling=ceiling)
     failed = np.isnan(np.vecdot(ahead.gradient, ahead.gradient))
     if not np.count_nonzero(failed):
         return ahead, radius
 
     radius = np.full(len(failed), np.inf) if radius is None else radius
-    ahead = ahead.put(failed, point.take(failed))
+    ahead, lost = ahead.put(failed, point.take(failed)), np.flatnonzero(failed)
     if not damped:
         return ahead, np.where(failed, 0.0, radius)
-    if (lost := np.flatnonzero(failed & (point.age == 0))).size:
-        found = search(objective.take(lost), point.take(lost), radius[lost])
-        radius[lost] = found.radius
-        if (moved := found.radius > 0).any():
-            lost = lost[moved]
-            nearby = secant and secant.take(lost)
-            ahead = ahead.put(
-                lost, linearise(objective.take(lost), found.u[moved], found.outputs[moved], secant=nearby)
-            )
-    return _refresh(objective, ahead, failed & (point.age > 0)), radius
-
-
-def _refresh(objective: Objective, point: Point, wanted: Array) -> Point:
-    """The point with true Jacobians in place of updated ones, where they are wanted or too old."""
-    stale = (wanted & (point.age > 0)) | (point.age >= _MOST_SECANTS)
-    if not stale.any():
-        return point
-    own = objective.take(stale)
-    return point.put(stale, safeguard(own, linearise(own, point.u[stale], point.outputs[stale])))
+    found = search(objective.take(lost), point.take(lost), radius[lost])
+    radius[lost], moved = found.radius, found.radius > 0
+    if moved.any():
+        ahead = ahead.put(lost[moved], linearise(objective.take(lost[moved]), found.u[moved], found.outputs[moved]))
+    return ahead, radius
 
 
 def _status(point: Point, arrived: Array, radius: Array | None) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from ..arrays import Array, Namespace
 from ..linalg.cholesky import inverse_root, solve_positive
 from ..linalg.least_squares import Axes, principal_axes
+from ..problem.likelihood import Fit
 from ..problem.space import Space
 from .derivatives import identity, jacobian
 from .objective import Objective
@@ -25,7 +26,6 @@ class Point(NamedTuple):
         cost: (k,) J.
         outputs: (k, width).
         jacobian: (k, N, width), by z and transposed.
-        age: (k,) the secant updates since the Jacobian was last true.
         gradient: (k, size) of J / 2.
         precision: (k, size, size) the Fisher information plus the prior's curvature.
         step: (k, size) to the minimum of the quadratic model.
@@ -37,7 +37,6 @@ class Point(NamedTuple):
     cost: Array
     outputs: Array
     jacobian: Array
-    age: Array
     gradient: Array
     precision: Array
     step: Array
@@ -73,21 +72,12 @@ def prior_terms(space: Space, u: Array) -> tuple[Array, Array]:
 
 
 def linearise(
-    objective: Objective,
-    u: Array,
-    outputs: Array | None = None,
-    *,
-    ceiling: Array | float = np.inf,
-    secant: Point | None = None,
+    objective: Objective, u: Array, outputs: Array | None = None, *, ceiling: Array | float = np.inf
 ) -> Point:
-    """The quadratic model at u.
+    """The quadratic model at u (k, size), which is within the bounds.
 
-    Args:
-        objective: The cost.
-        u: (k, size) within the bounds.
-        outputs: The outputs at u, if they are known.
-        ceiling: No Jacobian is computed for a member whose cost is not below this. Its step is NaN.
-        secant: A nearby point, whose Jacobian is updated in place of computing one for the members of positive age.
+    Give the `outputs` there if they are known. A member whose cost is not below `ceiling` gets no Jacobian, and NaN
+    for all that follows from one.
     """
     space, z = objective.space, objective.working(u)
     if outputs is None:
@@ -95,33 +85,24 @@ def linearise(
     fit = objective.likelihood.fit(outputs, objective.data)
     cost = fit.misfit + space.penalty(u)
     wanted = cost < ceiling
-    if secant is None and np.count_nonzero(wanted) == len(u):
-        slopes, age = jacobian(objective, z, outputs), np.zeros(len(u))
+    if np.count_nonzero(wanted) == len(u):
+        slopes = jacobian(objective, z, outputs)
     else:
-        slopes, age = np.full((*z.shape, outputs.shape[1]), np.nan), np.zeros(len(u))
-        if secant is not None and (stale := wanted & (secant.age > 0)).any():
-            slopes[stale] = _updated(objective.take(stale), secant.take(stale), u[stale], outputs[stale])
-            age[stale], wanted = secant.age[stale], wanted & ~stale
+        slopes = np.full((*z.shape, outputs.shape[1]), np.nan)
         if wanted.any():
             slopes[wanted] = jacobian(objective.take(wanted), z[wanted], outputs[wanted])
-    whitened = objective.likelihood.whiten(slopes, fit.spread, objective.data)
-    return Point(u, cost, outputs, slopes, age, *newton(space, whitened, fit.residual, *prior_terms(space, u)))
+    return _point(objective, u, cost, outputs, slopes, fit)
 
 
-def linearised_with(objective: Objective, point: Point, slopes: Array) -> Point:
-    """The same point with another Jacobian."""
-    terms = whitened_jacobian(objective, point._replace(jacobian=slopes))
-    return Point(
-        *point[:3], slopes, point.age, *newton(objective.space, *terms, *prior_terms(objective.space, point.u))
-    )
+def linearised_with(objective: Objective, u: Array, outputs: Array, slopes: Array) -> Point:
+    """The quadratic model from a Jacobian that is already known."""
+    fit = objective.likelihood.fit(outputs, objective.data)
+    return _point(objective, u, fit.misfit + objective.space.penalty(u), outputs, slopes, fit)
 
 
-def _updated(objective: Objective, old: Point, u: Array, outputs: Array) -> Array:
-    """Broyden's update: the least change to the Jacobian, in u, that explains the move."""
-    move = u - old.u
-    surprise = outputs - old.outputs - np.vecmat(objective.space.displace(move), old.jacobian)
-    dual = objective.space.push_forward(move / np.vecdot(move, move)[:, None])
-    return old.jacobian + dual[..., None] * surprise[:, None]
+def _point(objective: Objective, u: Array, cost: Array, outputs: Array, slopes: Array, fit: Fit) -> Point:
+    space, whitened = objective.space, objective.likelihood.whiten(slopes, fit.spread, objective.data)
+    return Point(u, cost, outputs, slopes, *newton(space, whitened, fit.residual, *prior_terms(space, u)))
 
 
 def whitened_jacobian(objective: Objective, point: Point) -> tuple[Array, Array]:

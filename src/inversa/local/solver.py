@@ -7,9 +7,10 @@ import numpy as np
 from ..arrays import Array
 from ..linalg.least_squares import Axes
 from .audit import escape, is_imprecise, learn_precision, probe
-from .descent import Settings, Stop, descend, is_costly
+from .descent import Settings, Stop, descend
 from .linearisation import Point, linearise, linearised_with, posterior_axes
 from .objective import Objective
+from .secant import is_costly, onward, sketch
 from .status import Status
 
 _MOST_ROUNDS = 8
@@ -49,13 +50,28 @@ def solve(objective: Objective, starts: Array, settings: Settings = _DEFAULT, *,
     Without `audited`, a member may be `CONVERGED` on a saddle or by a false Jacobian. That suits a first survey.
     """
     with np.errstate(all="ignore"):
-        first = linearise(objective, starts)
-        solution = _solution(objective, descend(objective, first, settings))
+        first, spent = _first_point(objective, starts, settings)
+        solution = _solution(objective, descend(objective, first, settings, spent))
         if audited:
             solution = _audited(objective, solution, settings, first)
         if objective.data.present is not None:
             solution.status[np.broadcast_to(~objective.data.present.any(axis=1), len(starts))] = Status.NO_DATA
         return solution
+
+
+def _first_point(objective: Objective, u: Array, settings: Settings) -> tuple[Point, Array | None]:
+    """The first true linearisation and the iterations spent before it: far from a fit, one goes by a sketch."""
+    if not (is_costly(objective) and settings.damped and settings.max_iterations > 1 and len(objective.space.leading)):
+        return linearise(objective, u), None
+    u, outputs = u.copy(), objective.outputs(u)
+    far = objective.cost_of(u, outputs) > 10 * (objective.likelihood.size + objective.space.size)
+    if (members := np.flatnonzero(far)).size:
+        own = objective.take(members)
+        rough = sketch(own, u[members], outputs[members], np.zeros((1, len(own.space.offset), outputs.shape[1])))
+        if settings.watch:
+            settings.watch(rough)
+        u[members], outputs[members] = onward(own, rough)
+    return linearise(objective, u, outputs), far.astype(int)
 
 
 def _solution(objective: Objective, stop: Stop) -> Solution:
@@ -82,8 +98,11 @@ def _audited(objective: Objective, solution: Solution, settings: Settings, first
     restarts = _relearn(objective, solution, doubtful)
     converged = (status == Status.CONVERGED) & ~np.isin(np.arange(len(status)), list(restarts))
     if is_costly(objective):
-        # The Hessian takes hundreds of calls, so it needs a strong sign, or an unknown that has never moved.
-        suspect &= ~(bend > -3) | (np.abs(point.u - first.u) < 1e-5).any(axis=1)
+        # The Hessian takes hundreds of calls, so it needs a strong sign, or a sign along what has never moved.
+        suspect, unmoved = ~(bend > -6), np.abs(point.u - first.u) < 1e-5
+        if (members := np.flatnonzero(converged & ~suspect & unmoved.any(axis=1))).size:
+            along = Axes(unmoved[members, None] * axes.root[members], axes.null[members])
+            suspect[members] = ~(probe(objective.take(members), point.take(members), along).bend > -0.3)
     if (members := np.flatnonzero(converged & (suspect | axes.null.any(axis=1)))).size:
         part = solution.take(members)
         for i, u in zip(members, escape(objective.take(members), part.point, part.axes), strict=True):
@@ -104,8 +123,7 @@ def _audited(objective: Objective, solution: Solution, settings: Settings, first
         return solution
 
     own, again = objective.take(members), Point(*map(np.concatenate, zip(*restarts.values(), strict=True)))
-    stop = descend(own, again, settings, iterations[members])
-    further = _solution(own, stop._replace(iterations=stop.iterations + iterations[members]))
+    further = _solution(own, descend(own, again, settings, iterations[members]))
     return solution.put(members, _audited(own, further, settings, first.take(members), rounds + 1))
 
 
@@ -124,7 +142,7 @@ def _relearn(objective: Objective, solution: Solution, doubtful: Array) -> dict[
             continue
         slopes, agrees = learn_precision(own, member.point, member.axes)
         if agrees:
-            restarts[int(i)] = linearised_with(own, member.point, slopes)
+            restarts[int(i)] = linearised_with(own, member.point.u, member.point.outputs, slopes)
         else:
             status[i] = Status.WRONG_JACOBIAN
     return restarts

@@ -10,8 +10,6 @@ from ..errors import InputError
 from ..limits import require_memory
 from .labels import frozen, labels_of, numbers, require, vector
 
-__all__ = ["Banded", "block_diagonal", "exponential", "from_ensemble", "gaussian"]
-
 
 def exponential(grid: Any, sd: Any, length: Any) -> Array:
     """A covariance whose correlation is exp(−|distance| / length).

@@ -135,6 +135,16 @@ class Space:
         unit = as_matrix(self.transform) / self.scale[:, None]
         return (np.linalg.inv(unit) if len(unit) == self.size else np.linalg.pinv(unit)) / self.scale
 
+    @cached_property
+    def leading(self) -> Array:
+        """(j, size) a seventh of the directions in u, if the prior is so smooth that they hold most of it. Else none."""
+        count = min((self.size + 1) // 7, 32)
+        if self.diagonal or not self.standard or not count:
+            return np.empty((0, self.size))
+        unit = self.transform / self.scale[:, None]
+        values, vectors = scipy.linalg.eigh(unit.T @ unit, subset_by_index=[self.size - count, self.size - 1])
+        return vectors.T if values.sum() > 0.6 * len(unit) else np.empty((0, self.size))
+
     def inside(self, u: Array, offset: Array | None = None) -> Array:
         """Whether each member is within the bounds."""
         z = self.displace(u) + (self.offset if offset is None else offset)
