@@ -1,0 +1,107 @@
+"""Learns a proposal from earlier draws.
+
+A proposal that grows outward from a mode stalls halfway along a curved ridge, and its weights look clean. So it is
+shrunk from the prior's width instead, through tempered posteriors, which also shows it plateaus and further modes.
+"""
+
+import numpy as np
+
+from ..arrays import Array
+from .frames import Frame
+from .importance import Attempt, Draws, attempt
+from .mixture import Blend, Mixture, even_normals, fit_mixture, points_per_component
+from .run import Run
+from .sample import Sample, normalised
+
+# The share of its draws that each further proposal must make effective. It falls as the hope of a better one fades.
+_SHARES = (0.6, 0.5, 0.4, 0.3, 0.25, 0.2, 0.15, 0.1)
+# The share of the effective draws that may be lost by one step in temperature.
+_KEPT_BY_COOLING, _MOST_TEMPERATURES = 0.55, 24
+
+
+class Pool:
+    """The draws from several proposals, weighted as if they had all come from the mixture of those proposals."""
+
+    def __init__(self, first: Attempt) -> None:
+        self.w, self.log_target, self._log_total = first.draws.w[:0], np.empty(0), np.empty(0)
+        self._proposals: list[tuple[Blend, float]] = []
+        self.add(first.proposal, first.draws)
+
+    def add(self, proposal: Blend, draws: Draws) -> None:
+        kept, log_count = np.isfinite(draws.log_target), np.log(len(draws.w))
+        w, total = draws.w[kept], log_count + draws.log_proposal[kept]
+        for earlier, log_earlier_count in self._proposals:
+            total = np.logaddexp(total, log_earlier_count + earlier.log_density(w))
+        self._log_total = np.r_[np.logaddexp(self._log_total, log_count + proposal.log_density(self.w)), total]
+        self.w, self.log_target = np.vstack([self.w, w]), np.r_[self.log_target, draws.log_target[kept]]
+        self._proposals.append((proposal, log_count))
+
+    def log_weights(self, log_density: Array | None = None) -> Array:
+        """For the posterior, or for another density at the same points."""
+        return (self.log_target if log_density is None else log_density) - self._log_total
+
+    def fit(self, rng: np.random.Generator, log_weights: Array, basis: Array) -> Mixture:
+        """A mixture for the weighted points. It favours the outskirts, which set the sd and lead to what is unseen."""
+        count = max(2 * points_per_component(basis.shape[1]), int(np.sqrt(len(self.w))))
+        weights, points = evened(log_weights, count), self.w @ basis
+        offsets = points - weights @ points
+        distances = np.vecdot(offsets @ np.linalg.pinv((offsets.T * weights) @ offsets, hermitian=True), offsets)
+        outskirts = evened(log_weights + 2 * np.log(np.abs(distances) + 1e-300), count // 2)
+        return fit_mixture(rng, self.w, 0.7 * weights + 0.3 * outskirts, basis)
+
+
+def evened(log_weights: Array, count: int) -> Array:
+    """Weights whose largest `count` are made equal, so that a few points cannot decide everything."""
+    return normalised(np.minimum(log_weights, np.sort(log_weights)[-min(count, len(log_weights) // 4 + 1)]))
+
+
+def anneal(run: Run, frame: Frame, pool: Pool, wide: Mixture) -> Mixture:
+    """Add draws from wide^(1 − β) posterior^β to the pool, as β rises from 0. Returns the last mixture short of 1."""
+    mixture, beta = wide, 0.0
+    for _ in range(_MOST_TEMPERATURES):
+        proposal = Blend([1.0], [mixture])
+        w = proposal.draw(*next(even_normals(run.spawn(), frame.size, _batch(wide.basis))))
+        pool.add(proposal, Draws(w, *frame.evaluate(w), proposal.log_density(w)))
+        if not len(pool.w):
+            break
+        log_wide = wide.log_density(pool.w)
+        start, gain = pool.log_weights(log_wide), pool.log_target - log_wide
+        beta = _cooled(start, gain, beta)
+        if beta == 1:
+            break
+        mixture = pool.fit(run.spawn(), start + beta * gain, wide.basis)
+    return mixture
+
+
+def adapt(run: Run, frame: Frame, pool: Pool, basis: Array, base: Blend) -> Sample | None:
+    """Fit a mixture to all draws so far and draw from it, with some draws from `base`, until one is good enough.
+
+    The sample comes from the last proposal alone. The earlier draws shaped it, so with them in, the weights would look
+    more even than they are.
+    """
+    behind = base
+    for number, share in enumerate(_SHARES):
+        if not len(pool.w):
+            break
+        mixture = pool.fit(run.spawn(), pool.log_weights(), basis)
+        tried = attempt(run, frame, behind.behind(mixture, 0.75), share, least=_batch(basis) << min(number // 2, 2))
+        if tried.sample is not None:
+            return tried.sample
+        pool.add(tried.proposal, tried.draws)
+        behind = base.behind(mixture, 0.4)
+    return None
+
+
+def _batch(basis: Array) -> int:
+    """The draws for one fit: a power of two."""
+    return 1 << max(8 * points_per_component(basis.shape[1]), 128 * min(basis.shape[1] + 1, 6) - 1).bit_length()
+
+
+def _cooled(start: Array, gain: Array, beta: float) -> float:
+    """The next β, for log weights start + β gain."""
+    weights, steps = normalised(start + beta * gain), (1 - beta) * np.geomspace(1e-12, 1, 100)
+    for step in steps[::-1]:
+        factors = np.exp(step * (gain - gain.max()))
+        if (weights @ factors) ** 2 > _KEPT_BY_COOLING * (weights @ factors**2):
+            break
+    return 1.0 if step == steps[-1] else beta + step

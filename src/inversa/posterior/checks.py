@@ -1,0 +1,151 @@
+"""Holds the Gaussian answer against a sample, element by element, on the working scale."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..arrays import Array
+from ..local.retrieval import Retrieval
+from ..problem.derived import derived_values
+from .sample import Sample
+
+#: How far the mean (in Gaussian sds), the ratio of the sds and the mass of the 95% interval may be off.
+LIMITS = np.array([0.25, 0.15, 0.03])[:, None]
+_IDEAL = np.array([0.0, 1.0, 0.95])[:, None]
+_HALF_INTERVAL = ndtri(0.975)
+
+
+@dataclass(frozen=True, eq=False)
+class Checks:
+    """Arrays over the elements of the state, followed by those of the derived quantities.
+
+    Attributes:
+        gaussian_mean: The Gaussian answer on the working scale.
+        gaussian_sd: Its sd.
+        measures: (3, n): the true mean less the Gaussian's in Gaussian sds, the true sd over the Gaussian's, and the
+            true mass in the Gaussian's 95% interval.
+        errors: (3, n) their Monte Carlo standard errors.
+        sd_error: The standard error of each sampled sd, relative to it.
+    """
+
+    gaussian_mean: Array
+    gaussian_sd: Array
+    measures: Array
+    errors: Array
+    sd_error: Array
+
+    @cached_property
+    def beyond(self) -> Array:
+        """(3, n) which measures are beyond their limits by more than two standard errors."""
+        return np.abs(self.measures - _IDEAL) > LIMITS + 2 * self.errors
+
+    @cached_property
+    def severity(self) -> Array:
+        """How far off each element is, as a multiple of the limit that it misses most."""
+        return np.nan_to_num((np.abs(self.measures - _IDEAL) / LIMITS).max(axis=0))
+
+    @cached_property
+    def failed(self) -> Array:
+        """Where the Gaussian answer was shown to be wrong, or does not exist."""
+        return self.beyond.any(axis=0) | ~np.isfinite(self.gaussian_mean + self.gaussian_sd)
+
+    @cached_property
+    def passed(self) -> Array:
+        """Where nothing failed, the errors are under half the limits, and twice a limit is ruled out."""
+        sharp = (self.errors < LIMITS / 2) & (np.abs(self.measures - _IDEAL) + 2 * self.errors < 2 * LIMITS)
+        return sharp.all(axis=0) & ~self.failed
+
+    @property
+    def undecided(self) -> Array:
+        return ~(self.passed | self.failed)
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.passed.all())
+
+
+class Checker:
+    """Evaluates the quantities at a sample's points, and checks a retrieval against them."""
+
+    def __init__(self, gaussian: Retrieval) -> None:
+        self._estimate = estimate = gaussian.estimate
+        self._space, self._offset = estimate.space, estimate.objective.data.offset
+        n, mode = estimate.n, estimate.objective.working(estimate.point.u)[0]
+        state_root = estimate.root[0] / estimate.slope[0]
+        self._mean = np.r_[mode[:n], estimate.derived[0][0]]
+        self._sd = np.r_[
+            estimate.unknowns_sd[0, :n] / estimate.slope[0, :n], estimate.sd_of(*estimate.derived_spread)[0]
+        ]
+        # How each quantity changes along the Gaussian's axes, in its own sds.
+        self._slopes = np.hstack([state_root[:, :n], estimate.derived_spread[0][0]]) / np.where(
+            self._sd > 0, self._sd, 1
+        )
+        room = np.minimum(mode - self._space.lower, self._space.upper - mode)
+        self._unbounded = bool((room >= 4 * np.linalg.norm(state_root, axis=0)).all()) and estimate.free is None
+        self._latest: tuple[Sample, Array, Checks] | None = None
+
+    def values(self, sample: Sample) -> Array:
+        """(k, n + d) the state on its working scale, and the derived quantities."""
+        return self._evaluate(sample)[0]
+
+    def check(self, sample: Sample) -> Checks:
+        return self._evaluate(sample)[1]
+
+    def _evaluate(self, sample: Sample) -> tuple[Array, Checks]:
+        if self._latest is None or self._latest[0].u is not sample.u:
+            estimate = self._estimate
+            z = self._space.working(sample.u, self._offset)
+            values = z[:, : estimate.n]
+            if estimate.problem.derive:
+                x, inputs = self._space.natural(z), estimate.objective.data.inputs
+                values = np.hstack([values, derived_values(estimate.problem, estimate.layout, x, inputs)])
+            self._latest = sample, values, self._compare(sample, values)
+        return self._latest[1:]
+
+    def _compare(self, sample: Sample, values: Array) -> Checks:
+        offsets = values - self._mean
+        # A quantity with no Gaussian sd must not move by more than rounding.
+        rounding = 1e-12 * np.abs(self._mean) + 1e-150
+        fixed = (self._sd <= rounding) & (np.abs(offsets) <= 100 * rounding).all(axis=0)
+        statistics = _statistics(offsets / np.maximum(self._sd, rounding))
+        estimates, influence = sample.average(statistics), sample.influence(statistics)
+        measures, errors = _measures(sample, estimates, influence)
+        if (control := self._control(sample)) is not None:
+            controlled, smaller = _measures(sample, estimates - control[0], influence - control[1])
+            better = smaller < errors
+            measures, errors = np.where(better, controlled, measures), np.where(better, smaller, errors)
+        sd_error = np.where(fixed, 0.0, sample.sd_error(values))
+        return Checks(self._mean, self._sd, np.where(fixed, _IDEAL, measures), np.where(fixed, 0.0, errors), sd_error)
+
+    def _control(self, sample: Sample) -> tuple[Array, Array] | None:
+        """The error of the same statistics when the points are weighted to stand for the Gaussian, and its influence.
+
+        That error is known exactly, and is nearly the posterior's own wherever the two are alike.
+        """
+        axes = self._estimate.axes.vectors[0]
+        if sample.log_proposal is None or not (self._unbounded and np.isfinite(axes).all()):
+            return None
+        w = np.linalg.solve(axes.T, (sample.u - self._estimate.point.u).T).T
+        log_gaussian = -(np.vecdot(w, w) + len(axes) * np.log(2 * np.pi)) / 2 - np.linalg.slogdet(axes)[1]
+        weights = np.exp(log_gaussian - sample.log_proposal)
+        if not (abs(weights.sum() - 1) < 0.1 and weights @ weights < 2 / sample.ess):
+            return None
+        gaussian = Sample(sample.method, sample.u, weights / weights.sum(), sample.ess)
+        statistics = _statistics(w @ self._slopes)
+        exact = np.concatenate([np.outer(ideal, self._sd > 0).ravel() for ideal in _IDEAL])
+        return gaussian.average(statistics) - exact, gaussian.influence(statistics)
+
+
+def _statistics(standard: Array) -> Array:
+    """(k, 3 n) values in Gaussian sds, their squares, and whether they lie in the 95% interval."""
+    return np.hstack([standard, standard**2, np.abs(standard) < _HALF_INTERVAL])
+
+
+def _measures(sample: Sample, estimates: Array, influence: Array) -> tuple[Array, Array]:
+    """The measures and their errors, from the averages of the statistics and each point's influence on them."""
+    (mean, square, mass), (on_mean, on_square, on_mass) = estimates.reshape(3, -1), np.split(influence, 3, axis=1)
+    ratio = np.sqrt((square - mean**2).clip(1e-300))
+    errors = [sample.error(each) for each in (on_mean, (on_square - 2 * mean * on_mean) / (2 * ratio), on_mass)]
+    return np.array([mean, ratio, mass]), np.array(errors)

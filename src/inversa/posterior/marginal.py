@@ -1,0 +1,178 @@
+"""Moments, quantiles and intervals of some quantities under a weighted sample."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..display import Printable, Summary, Table, plus_minus, rounded
+from ..errors import InputError
+from ..local.quantity import coordinates, variables
+from ..problem.labels import numbers
+from ..problem.layout import Block
+from .mixture import resample
+from .sample import Sample, weighted_quantile
+
+
+class Marginal(Printable):
+    """The posterior of a block or derived quantity. Its figures are scalars if it is a scalar, and otherwise vectors.
+
+    They come from the weighted sample, which is more exact than `draws`. Each `…_error` is a Monte Carlo standard error.
+
+    Attributes:
+        block: The name, shape, units and coordinates.
+        sample: The weighted points.
+        values: (k, size) the quantity at each point.
+        basins: (k,) the number of the mode that each point belongs to.
+    """
+
+    def __init__(self, block: Block, sample: Sample, values: Array, basins: Array) -> None:
+        self.block, self.sample, self.values, self.basins = block, sample, values, basins
+
+    @property
+    def units(self) -> str | None:
+        return self.block.units
+
+    @property
+    def coords(self) -> Array | None:
+        return self.block.coords
+
+    @property
+    def weights(self) -> Array:
+        """(k,) the weight of each of `values`."""
+        return self.sample.weights
+
+    @cached_property
+    def mean(self) -> Any:
+        """The posterior mean."""
+        return self._shaped(self.sample.average(self.values))
+
+    @cached_property
+    def sd(self) -> Any:
+        """The posterior standard deviation."""
+        return self._shaped(np.sqrt(self.sample.average((self.values - self.mean) ** 2)))
+
+    @cached_property
+    def cov(self) -> Array:
+        """The posterior covariance, always a matrix."""
+        offsets = (self.values - self.mean) * np.sqrt(self.weights)[:, None]
+        return offsets.T @ offsets if len(offsets) else np.full((self.block.size,) * 2, np.nan)
+
+    @cached_property
+    def skewness(self) -> Any:
+        """The third standardised moment. It is positive if the longer tail is the upper one."""
+        return self._shaped(self.sample.average(self.sample.standard(self.values) ** 3))
+
+    @cached_property
+    def mean_error(self) -> Any:
+        """The error of `mean`."""
+        return self._error(self.values)
+
+    @cached_property
+    def sd_error(self) -> Any:
+        """The error of `sd`."""
+        return self.sd * self._shaped(self.sample.sd_error(self.values))
+
+    @cached_property
+    def skewness_error(self) -> Any:
+        """The error of `skewness`."""
+        t = self.sample.standard(self.values)
+        return self._error(t**3 - 3 * t - 1.5 * self.skewness * t**2)
+
+    @cached_property
+    def draws(self) -> Array:
+        """Equally weighted draws, a row each and as many as are effective. Rows agree between the quantities."""
+        if not len(self.values):
+            return self._shaped(self.values)
+        rng = np.random.default_rng(0)
+        return self._shaped(self.values[rng.permutation(resample(rng, self.weights, int(np.ceil(self.sample.ess))))])
+
+    def quantile(self, q: Any) -> Any:
+        """The quantiles at a probability q, or a row for each of several."""
+        levels = _levels(q)
+        return self._shaped(self.sample.quantile(self.values, levels.ravel()).reshape(*levels.shape, self.block.size))
+
+    def quantile_error(self, q: Any) -> Any:
+        """The error of `quantile(q)`: how far it moves when q changes by the error of the mass below it."""
+        levels = _levels(q)
+        errors = np.empty((levels.size, self.block.size))
+        for row, level, ends in zip(
+            errors, levels.flat, self.sample.quantile(self.values, levels.ravel()), strict=True
+        ):
+            for j, change in enumerate(np.ravel(self._error(1.0 * (self.values <= ends)))):
+                row[j] = np.ptp(self.sample.quantile(self.values[:, [j]], level + np.array([-change, change]))) / 2
+        return self._shaped(errors.reshape(*levels.shape, self.block.size))
+
+    def interval(self, p: float = 0.95) -> tuple[Any, Any]:
+        """The lower and upper ends of the central interval that holds probability p."""
+        lower, upper = self.quantile(_central(p))
+        return lower, upper
+
+    def intervals(self, p: float = 0.95) -> Any:
+        """Disjoint intervals that together hold probability p: the central one of each mode, joined where they overlap.
+
+        Returns:
+            A list of (lower, upper) for a scalar, and such a list for each element of a vector.
+        """
+        _central(p)
+        masses = np.bincount(self.basins, self.weights)
+        order = masses.argsort()
+        # The lightest modes are left out, as long as they hold only a small part of what may be missed.
+        kept = order[masses[order].cumsum() > (1 - p) / 5]
+        ends = [
+            weighted_quantile(self.values[rows], self.weights[rows], _central(p / masses[kept].sum()))
+            for rows in (self.basins == basin for basin in kept)
+        ]
+        joined = [_joined([pair[:, j] for pair in ends]) for j in range(self.block.size)]
+        return joined if self.block.shape else joined[0]
+
+    def to_xarray(self) -> Any:
+        """A `Dataset` with the mean and the sd."""
+        import xarray as xr
+
+        return xr.Dataset(variables(self.block, self.mean, self.sd), coordinates([self.block]))
+
+    def described(self) -> list[tuple[str, str, str]]:
+        """For each element its name, `mean ± sd` and 95% intervals, as text."""
+        rows = []
+        intervals = self.intervals() if self.block.shape else [self.intervals()]
+        for name, mean, sd, parts in zip(
+            self.block.elements, np.ravel(self.mean), np.ravel(self.sd), intervals, strict=True
+        ):
+            texts = [" to ".join(rounded(end, (upper - lower) / 2) for end in (lower, upper)) for lower, upper in parts]
+            rows.append((name, plus_minus(mean, sd), ", ".join(texts[:3]) + (", …" if len(texts) > 3 else "")))
+        return rows
+
+    def summary(self) -> Summary:
+        rows = [[*row, self.units or ""] for row in self.described()]
+        return Summary(self.block.name, [Table(["", "posterior", "95% within", "units"], rows)])
+
+    def _error(self, values: Array) -> Any:
+        return self._shaped(self.sample.error(self.sample.influence(values)))
+
+    def _shaped(self, values: Array) -> Any:
+        return values if self.block.shape else values[..., 0][()]
+
+
+def _levels(q: Any) -> Array:
+    levels = numbers(q, "`q`")
+    if not ((levels >= 0) & (levels <= 1)).all():
+        raise InputError(f"`q` must be probabilities from 0 to 1, such as 0.95, but it is {q}.")
+    return levels
+
+
+def _central(p: float) -> Array:
+    if not 0 < p < 1:
+        raise InputError(f"`p` must be a probability between 0 and 1, such as 0.95, but it is {p}.")
+    return np.array([1 - p, 1 + p]) / 2
+
+
+def _joined(intervals: list[Array]) -> list[tuple[float, float]]:
+    joined: list[tuple[float, float]] = []
+    for lower, upper in sorted(pair.tolist() for pair in intervals):
+        if joined and lower <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(upper, joined[-1][1])
+        else:
+            joined.append((lower, upper))
+    return joined

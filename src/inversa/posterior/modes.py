@@ -1,0 +1,76 @@
+"""The modes as a user sees them, each with the mass that the sample gives it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Array
+from ..local.objective import Objective
+from ..local.retrieval import Retrieval
+from .peak import Peak
+from .sample import Sample, normalised
+
+_LIGHTEST = 1e-6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mode:
+    """A local maximum of the posterior.
+
+    Attributes:
+        weight: The share of the posterior's mass around it. If there was no sample, it is that of its Gaussian.
+        weight_error: The Monte Carlo standard error of that.
+        retrieval: The Gaussian answer at this mode.
+    """
+
+    weight: float
+    weight_error: float
+    retrieval: Retrieval
+
+    @property
+    def x(self) -> Array:
+        """The state."""
+        return self.retrieval.x
+
+    def __repr__(self) -> str:
+        return f"Mode(x={np.array2string(self.x, precision=4, threshold=8)}, weight={self.weight:.3g})"
+
+
+def weigh_modes(
+    objective: Objective, gaussian: Retrieval, peaks: list[Peak], sample: Sample
+) -> tuple[list[Mode], Array]:
+    """The modes, heaviest first, and the number of the one that each point belongs to."""
+    first = gaussian.estimate.point.u[0]
+    peaks = _distinct(sorted(peaks, key=lambda peak: not np.array_equal(peak.u, first)))
+    if len(peaks) > 1 and len(sample.u):
+        basins = _nearest(peaks, sample.u)
+        heavy = np.bincount(basins, sample.weights, len(peaks)) > _LIGHTEST
+        if not heavy.all():
+            peaks = [peak for peak, kept in zip(peaks, heavy, strict=True) if kept]
+            basins = _nearest(peaks, sample.u)
+        members = 1.0 * (basins[:, None] == np.arange(len(peaks)))
+        weights, errors = sample.weights @ members, sample.error(sample.influence(members))
+    else:
+        basins = np.zeros(len(sample.u), int)
+        weights = normalised(np.array([peak.log_mass for peak in peaks])) if peaks else np.empty(0)
+        errors = np.full(len(peaks), 0.0 if len(sample.u) else np.nan)
+    order = np.argsort(-weights, kind="stable")
+    retrievals = [gaussian if np.array_equal(peak.u, first) else Retrieval(objective, peak.solution) for peak in peaks]
+    modes = [Mode(float(weights[i]), float(errors[i]), retrievals[i]) for i in order]
+    return modes, order.argsort()[basins]
+
+
+def _distinct(peaks: list[Peak]) -> list[Peak]:
+    """The peaks, with the first one for all that lie on a level ridge."""
+    kept: list[Peak] = []
+    for peak in peaks:
+        if not any(peak.shares_ridge(other) for other in kept):
+            kept.append(peak)
+    return kept
+
+
+def _nearest(peaks: list[Peak], u: Array) -> Array:
+    """The peak that explains each point best, with Student's tails in place of the Gaussian's."""
+    power = 5 + u.shape[1]
+    costs = [peak.cost + power * np.log1p(np.linalg.norm(peak.standardise(u), axis=1) ** 2 / 5) for peak in peaks]
+    return np.argmin(costs, axis=0)

@@ -1,0 +1,105 @@
+"""The Gaussian that stands for the posterior around a point where the solver stopped."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..arrays import Array
+from ..local.linearisation import prior_terms, whitened_jacobian
+from ..local.objective import Objective
+from ..local.solver import Solution
+from ..problem.space import Space
+
+# A flat prior without bounds is taken to end this many of its scales away.
+_FARTHEST = 1e5
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    """A mode, in the coordinates u.
+
+    Attributes:
+        solution: The solver's result, of one member.
+        axes: (size, size) orthonormal rows, with the best measured direction first.
+        sds: The sd along each axis, from the Fisher curvature, and finite even where the prior is flat.
+    """
+
+    solution: Solution
+    axes: Array
+    sds: Array
+
+    @property
+    def u(self) -> Array:
+        return self.solution.point.u[0]
+
+    @property
+    def cost(self) -> float:
+        return float(self.solution.point.cost[0])
+
+    @cached_property
+    def root(self) -> Array:
+        """Rows W with covariance Wᵀ W."""
+        return self.axes * self.sds[:, None]
+
+    @cached_property
+    def log_mass(self) -> float:
+        """The log of the integral of exp(−J/2), if the Gaussian were true, less a constant that all peaks share."""
+        return float(np.log(self.sds).sum()) - self.cost / 2
+
+    @property
+    def on_ridge(self) -> bool:
+        """Whether the cost is level in some direction."""
+        return bool(self.solution.axes.null.any())
+
+    @property
+    def endless(self) -> bool:
+        """Whether it is level in a direction where the prior has no end either."""
+        return bool(self.sds[-1] > _FARTHEST / 2) and self.on_ridge
+
+    def standardise(self, u: Array) -> Array:
+        """The coordinates w in which the Gaussian is the standard normal."""
+        return (u - self.u) @ self.axes.T / self.sds
+
+    def place(self, w: Array) -> Array:
+        """u from w."""
+        return self.u + w @ self.root
+
+    def holds(self, u: Array, cost: float) -> bool:
+        """Whether a search that ended at u with this cost found this same mode."""
+        return bool(abs(cost - self.cost) < 1 and np.linalg.norm(self.standardise(u)) < 1)
+
+    def shares_ridge(self, other: "Peak") -> bool:
+        """Whether the two are merely different points of one level ridge."""
+        return self.on_ridge and other.on_ridge and abs(self.cost - other.cost) < 0.1
+
+    def chord_step(self, objective: Objective, u: Array) -> Array:
+        """The Gauss-Newton steps in w from points u, taken with the peak's Jacobian: one model call each."""
+        slopes, residual = whitened_jacobian(objective, self.solution.point)
+        residuals = objective.likelihood.fit(objective.outputs(u), objective.data).residual
+        gradients = objective.space.derivatives(np.vstack([u, self.u]))[0]
+        downhill = (residuals - residual) @ objective.space.pull_back(slopes)[0].T - gradients[:-1] + gradients[-1]
+        return downhill @ self.root.T
+
+
+def peaks_of(objective: Objective, solution: Solution) -> list[Peak]:
+    """A peak for each member that has a cost and a curvature."""
+    usable = np.isfinite(solution.point.cost) & np.isfinite(solution.axes.vectors).all(axis=(1, 2))
+    vectors, null = solution.axes.vectors[usable], solution.axes.null[usable]
+    if not objective.space.standard:
+        added = _confinement(objective.space, solution.point.u[usable])
+        precision = np.eye(objective.space.size) * ~null[:, None] + (vectors * added[:, None]) @ vectors.mT
+        values, turn = np.linalg.eigh(precision)
+        vectors = turn.mT @ vectors / np.sqrt(np.maximum(values, 1e-15 * values[:, -1:]))[..., None]
+    _, sds, axes = np.linalg.svd(vectors)
+    members = np.flatnonzero(usable)
+    return [Peak(solution.take([i]), axes[j, ::-1], sds[j, ::-1].clip(1e-150)) for j, i in enumerate(members)]  # type: ignore[arg-type]
+
+
+def _confinement(space: Space, u: Array) -> Array:
+    """The curvature (k, size) to add where the prior confines an unknown more than its own curvature says."""
+    least = np.where(space.flat, _FARTHEST**-2.0, 0.3)
+    for chart, _, span in space.parts():
+        if space.flat[span].all() and chart.transform.ndim == 1:
+            least[span] += 12 * (chart.transform / (chart.upper - chart.lower)) ** 2
+    return np.broadcast_to((least - prior_terms(space, u)[1]).clip(0), u.shape)

@@ -1,0 +1,67 @@
+"""The first proposal, made from what the search for modes found. It is in the frame of the heaviest mode."""
+
+import numpy as np
+
+from ..arrays import Array
+from .mixture import Blend, Mixture
+from .peak import Peak
+from .sample import normalised
+from .search import Search
+
+_WIDE_SHARE = 0.1
+
+
+def around_modes(search: Search) -> Blend:
+    """A Gaussian on each mode, and wider ones in the directions where the screening found the model to be nonlinear."""
+    peaks, main = search.peaks, search.peaks[0]
+    means = main.standardise(np.array([peak.u for peak in peaks]))
+    roots = np.array([(peak.root @ main.axes.T / main.sds).T for peak in peaks])
+    masses = normalised(np.array([peak.log_mass for peak in peaks]))
+    # A light mode that lies far out decides the sd, so it gets more draws than its mass would bring.
+    variances = masses * (1 + np.linalg.norm(means - masses @ means, axis=1) ** 2)
+    shares = 0.8 * masses + 0.15 * variances / variances.sum() + 0.05 / len(peaks)
+    blend = Blend([1.0], [Mixture(np.eye(len(main.u)), shares, means, roots)])
+    directions = stray_directions(search)
+    return blend.behind(_widened(main, directions, search.centre), _WIDE_SHARE) if directions.size else blend
+
+
+def stray_directions(search: Search) -> Array:
+    """Orthonormal columns (size, r) that lead to the other modes, and to the points that screening left in doubt."""
+    w = search.peaks[0].standardise(np.vstack([search.strays, *(peak.u for peak in search.peaks[1:])]))
+    _, values, vectors = np.linalg.svd(w / np.linalg.norm(w, axis=1, keepdims=True).clip(1), full_matrices=False)
+    return vectors[values > 0.05].T
+
+
+def standard_mixture(basis: Array) -> Mixture:
+    """The standard normal, with heavier tails along `basis`."""
+    rank = basis.shape[1]
+    return Mixture(basis, np.ones(1), np.zeros((1, rank)), np.eye(rank)[None])
+
+
+def gaussian_log_density(peaks: list[Peak], u: Array) -> Array:
+    """−J/2 at points u, if it were the highest of the peaks' Gaussians."""
+    return np.max([-(peak.cost + np.linalg.norm(peak.standardise(u), axis=1) ** 2) / 2 for peak in peaks], axis=0)
+
+
+def enclosing(search: Search, basis: Array, widest: float) -> Mixture:
+    """A Gaussian along `basis` that covers the prior and all modes, or as much as `widest` sds of the main one do."""
+    peak = search.peaks[0]
+    turn, sds, centre = _prior_along(peak, basis, search.centre)
+    root = turn * (1.3 * sds).clip(1.3, widest)
+    centre = turn @ (centre * (widest / sds).clip(max=1) ** 2)
+    offsets = peak.standardise(np.array([each.u for each in search.peaks])) @ basis - centre
+    root = np.linalg.qr(np.vstack([root.T, offsets / np.sqrt(2 * len(offsets))]), mode="r").T
+    return Mixture(basis, np.ones(1), centre[None], root[None])
+
+
+def _widened(peak: Peak, basis: Array, centre: Array) -> Mixture:
+    """Three Gaussians along `basis`, in even steps from the peak's width to the prior's."""
+    turn, sds, centre = _prior_along(peak, basis, centre)
+    roots = np.array([turn * (1.2 * sds).clip(2) ** (step / 3) for step in (1, 2, 3)])
+    return Mixture(basis, np.full(3, 1 / 3), np.outer([0, 0, 1], turn @ centre), roots)
+
+
+def _prior_along(peak: Peak, basis: Array, centre: Array) -> tuple[Array, Array, Array]:
+    """A unit Gaussian in u about `centre`, cut along `basis`: its axes as columns, and its sd and mean along each."""
+    turn, lengths, along = np.linalg.svd(basis.T @ peak.root, full_matrices=False)
+    return turn, 1 / lengths, along @ (centre - peak.u) / lengths

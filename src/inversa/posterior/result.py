@@ -1,0 +1,155 @@
+"""The result of `infer`."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from ..display import Summary, Table, counted, plus_minus
+from ..local.quantity import described
+from ..local.retrieval import Retrieval
+from ..problem.layout import Block, Layout
+from .causes import percent
+from .journal import Entries
+from .marginal import Marginal
+from .modes import Mode
+from .sample import Sample
+from .verdict import Verdict
+
+
+class Trail(NamedTuple):
+    """What it takes to continue a run: its seed, its start in u, and the journal of its calls."""
+
+    seed: int
+    start: Array
+    entries: Entries
+
+
+class Posterior(Marginal):
+    """The true posterior as a weighted sample, and the verdict on the Gaussian answer.
+
+    `mean`, `sd`, `cov`, `skewness`, `quantile(q)`, `interval(p)`, `intervals(p)`, `draws` and their Monte Carlo errors
+    describe the flat state, in the user's units. `result[name]` has the same for a block or derived quantity.
+
+    Attributes:
+        gaussian: What `retrieve` gives.
+        verdict: Whether that Gaussian answer is adequate.
+        modes: Heaviest first.
+        searched: What the search for modes covered, in a sentence.
+        calls: All calls of the model, those of a run that this one continued included.
+        failed_share: The share of the Gaussians at the modes in which the model fails. Such states count as impossible.
+        table: (k, n + d) the state on its working scale and the derived quantities, at each of the sample's points.
+        trail: What `infer(..., resume=result)` goes on from, or None if the calls were not recorded.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        table: Array,
+        basins: Array,
+        *,
+        gaussian: Retrieval,
+        verdict: Verdict,
+        modes: Sequence[Mode],
+        searched: str,
+        calls: int,
+        failed_share: float,
+        trail: Trail | None = None,
+    ) -> None:
+        self.table, self.gaussian, self.verdict, self.modes = table, gaussian, verdict, list(modes)
+        self.searched, self.calls, self.failed_share, self.trail = searched, calls, failed_share, trail
+        n = len(gaussian.x)
+        super().__init__(Block("state", (n,)), sample, self._natural(slice(n)), basins)
+
+    @property
+    def layout(self) -> Layout:
+        """The names, units and coordinates of the blocks, followed by the derived quantities."""
+        return self.gaussian.layout
+
+    @property
+    def elements(self) -> list[str]:
+        """A name for each element of the state."""
+        return self.gaussian.elements
+
+    @property
+    def reliable(self) -> bool:
+        """Whether the sample passed its own checks. If not, `doubts` says why."""
+        return not self.sample.doubts
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why the sample is not reliable, in sentences."""
+        return list(self.sample.doubts)
+
+    @property
+    def method(self) -> str:
+        """How the sample was drawn, in words."""
+        return self.sample.method
+
+    @property
+    def ess(self) -> float:
+        """The effective number of draws."""
+        return self.sample.ess
+
+    @cached_property
+    def log_evidence(self) -> float:
+        """The log density of the measurement under the prior. NaN under an improper prior, or without a sample."""
+        return self.sample.log_mass + self.gaussian.estimate.objective.log_constant()
+
+    @property
+    def log_evidence_error(self) -> float:
+        """Its Monte Carlo standard error."""
+        return self.sample.log_mass_error if np.isfinite(self.log_evidence) else np.nan
+
+    @cached_property
+    def working(self) -> Marginal:
+        """The flat state on its working scale, which is log x for a lognormal block."""
+        return Marginal(self.block, self.sample, self.table[:, : self.block.size], self.basins)
+
+    def __getitem__(self, name: str) -> Marginal:
+        block = self.layout[name]
+        return Marginal(block, self.sample, self._natural(block.span), self.basins)
+
+    def to_xarray(self) -> Any:
+        """A labelled `Dataset` of each quantity's mean, sd, draws and verdict, with the modes and the run's figures."""
+        from .dataset import to_dataset
+
+        return to_dataset(self)
+
+    def summary(self) -> Summary:
+        effort = f"{self.ess:,.0f} effective draws in {counted(self.calls, 'model call')}"
+        parts: list[str | Table] = [*self.doubts, self._estimates(), self.verdict.headline]
+        parts += [reason for reason in self.verdict.reasons if reason not in self.doubts]
+        if len(self.modes) > 1:
+            rows = [
+                [str(i), percent(m.weight), f"{m.retrieval.cost:.5g}", _brief(m.x)] for i, m in enumerate(self.modes, 1)
+            ]
+            parts.append(Table(["mode", "weight", "cost", "state"], rows))
+        if self.verdict.poor_fit:
+            parts.append(self.verdict.poor_fit)
+        if self.failed_share and self.reliable:
+            parts.append(
+                f"The model fails in about {percent(self.failed_share)} of the posterior's region, which is left out."
+            )
+        if np.isfinite(self.log_evidence):
+            parts.append(f"The log evidence is {plus_minus(self.log_evidence, max(self.log_evidence_error, 1e-3))}.")
+        parts.append(self.searched + (f" The draws are by {self.method}." if len(self.values) else ""))
+        return Summary(f"Posterior: {'reliable' if self.reliable else 'NOT reliable'}, {effort}", parts)
+
+    def _estimates(self) -> Table:
+        checks, rows = self.verdict.checks, []
+        for block in self.layout:
+            x, sd = checks.gaussian_mean[block.span], checks.gaussian_sd[block.span]
+            local = described(block, np.exp(x), np.exp(x) * sd) if block.logarithmic else described(block, x, sd)
+            columns = zip(self[block.name].described(), local, self.verdict.outcomes[block.span], strict=True)
+            rows += [[*true, block.units or "", gaussian, str(outcome)] for true, gaussian, outcome in columns]
+        return Table(["", "posterior", "95% within", "units", "Gaussian answer", "verdict"], rows)
+
+    def _natural(self, span: slice) -> Array:
+        return np.exp(self.table[:, span], out=self.table[:, span].copy(), where=self.layout.logarithmic[span])
+
+
+def _brief(x: Array) -> str:
+    return ", ".join(f"{value:.4g}" for value in x[:6]) + (", …" if len(x) > 6 else "")

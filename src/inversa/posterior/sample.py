@@ -1,0 +1,104 @@
+"""What every sampler hands back: weighted points, and the Monte Carlo errors of averages over them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Weighted points that stand for the posterior.
+
+    Attributes:
+        method: How they were drawn, in words.
+        u: The points (k, size), in the coordinates of the problem's space.
+        weights: (k,), with sum 1.
+        ess: The effective number of draws.
+        groups: For points that depend on each other, a label 0, 1, … for each such that the groups are independent
+            and alike: chains, or long stretches of them. Errors then come from how the groups disagree.
+        log_proposal: For independent points, the log of the density in u that they were drawn from times their
+            number. It is None if some of them were lost because the model failed.
+        log_mass: The log of the integral of exp(−J/2) over u, or NaN if the method gives none.
+        log_mass_error: Its standard error.
+        doubts: Why the sample cannot be relied on, in sentences. It is empty if all checks were passed.
+    """
+
+    method: str
+    u: Array
+    weights: Array
+    ess: float
+    groups: Array | None = None
+    log_proposal: Array | None = None
+    log_mass: float = np.nan
+    log_mass_error: float = np.nan
+    doubts: tuple[str, ...] = ()
+
+    def average(self, values: Array) -> Array:
+        """The weighted mean of values (k, n). Without points it is NaN."""
+        if not len(values):
+            return np.full(values.shape[1:], np.nan)
+        # Measured from one of the values, a constant keeps its value exactly and has no spread.
+        return values[self._heaviest] + self.weights @ (values - values[self._heaviest])
+
+    def influence(self, values: Array) -> Array:
+        """What each point adds to the error of `average(values)`."""
+        return self.weights[:, None] * (values - self.average(values))
+
+    def error(self, influence: Array) -> Array:
+        """The standard error of an estimate, from each point's influence on it (k, n)."""
+        if not len(influence):
+            return np.full(influence.shape[1:], np.nan)
+        if self.groups is None:
+            return np.sqrt(np.einsum("kn,kn->n", influence, influence))
+        totals = np.array([np.bincount(self.groups, column) for column in influence.T])
+        return totals.std(axis=1, ddof=1) * np.sqrt(totals.shape[1])
+
+    def standard(self, values: Array) -> Array:
+        """Values less their mean, over their sd. A constant gives zeros."""
+        offsets = values - self.average(values)
+        sd = np.sqrt(self.average(offsets**2))
+        return offsets / np.where(sd > 0, sd, 1.0)
+
+    def sd_error(self, values: Array) -> Array:
+        """The standard error of the sd of values (k, n), relative to that sd."""
+        return self.error(self.influence(self.standard(values) ** 2)) / 2
+
+    def quantile(self, values: Array, levels: Array) -> Array:
+        """Quantiles (levels, n) of values (k, n)."""
+        return weighted_quantile(values, self.weights, levels)
+
+    def part(self, rows: Array) -> "Sample":
+        """Some of the points, as a sample of the region that they lie in."""
+        mass = self.weights[rows].sum()
+        groups = None if self.groups is None else self.groups[rows]
+        return Sample(self.method, self.u[rows], self.weights[rows] / mass, self.ess * mass, groups)
+
+    @cached_property
+    def _heaviest(self) -> int:
+        return int(self.weights.argmax())
+
+
+def no_sample(size: int) -> Sample:
+    """The sample of a run that ended before its first draw."""
+    return Sample("none", np.empty((0, size)), np.empty(0), 0.0)
+
+
+def normalised(log_weights: Array) -> Array:
+    """Weights with sum 1."""
+    weights = np.exp(log_weights - log_weights.max())
+    return weights / weights.sum()
+
+
+def weighted_quantile(values: Array, weights: Array, levels: Array) -> Array:
+    """Quantiles (levels, n) of values (k, n), with each point in the middle of the mass that it stands for."""
+    result = np.full((len(levels), values.shape[1]), np.nan)
+    for j, column in enumerate(values.T):
+        if len(column) and not np.isnan(column).any():
+            order = column.argsort()
+            result[:, j] = np.interp(
+                levels * weights.sum(), weights[order].cumsum() - weights[order] / 2, column[order]
+            )
+    return result

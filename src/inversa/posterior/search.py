@@ -1,0 +1,185 @@
+"""The search for modes. No check on a sample reveals a mode that was missed, so this carries the risk.
+
+A start costs a whole retrieval, so points spread over the prior are screened first. Gauss-Newton steps with the known
+mode's Jacobian cost one call each, and a point that they bring home quickly lies in that mode's basin.
+"""
+
+import numpy as np
+
+from ..arrays import Array
+from ..display import counted
+from ..local.descent import Settings, is_costly
+from ..local.solver import Solution, solve
+from ..problem.forward import BudgetExhausted
+from .ledger import Ledger
+from .mixture import even_normals
+from .peak import Peak, peaks_of
+
+_PROBES, _MOST_STARTS, _MOST_CHORD_STEPS = 32, 1024, 8
+_SURVEY = Settings(max_iterations=40, tolerance=0.1)
+# A mode that is this much lighter than the heaviest, in log mass, changes no sd even from a thousand sds away.
+_NEGLIGIBLE = 20.0
+
+
+class Search:
+    """The modes found so far.
+
+    Attributes:
+        centre: The u of the prior's centre.
+        peaks: Heaviest first, by their Gaussians.
+        probes: How many points were screened.
+        arrived: How many of those the steps brought to the first mode.
+        cleared: How many went straight there, and so lie plainly in its basin.
+        starts: How many retrievals were started from spread points.
+        strays: (k, size) where the first step took each point that was not cleared. It solves all that is linear,
+            so these differ from the mode in the directions where its Gaussian misleads.
+        doubts: Why the search is incomplete, in sentences.
+    """
+
+    def __init__(self, ledger: Ledger, rng: np.random.Generator, first: Solution) -> None:
+        self._ledger, self._objective, self._rng = ledger, ledger.recorded, rng
+        self._space = ledger.objective.space
+        self._spread = even_normals(rng, self._space.size, _PROBES)
+        self._waiting = np.empty((0, self._space.size))
+        self._last_find = 0
+        self.centre = self._space.centre
+        self.peaks = peaks_of(self._objective, first)
+        self.probes = self.arrived = self.cleared = self.starts = 0
+        self.strays = np.empty((0, self._space.size))
+        self.doubts: list[str] = []
+
+    def describe(self) -> str:
+        """What was searched, in a sentence."""
+        return (
+            f"The search for modes screened {counted(self.probes, 'point')} spread over the prior, of which "
+            f"{self.cleared} led straight to the first mode, and ran the solver from {counted(self.starts, 'start')}."
+        )
+
+    def run(self, *, thorough: bool) -> None:
+        """Screen, and start from what is left in doubt. Go on if that finds a mode, or if asked to be thorough."""
+        self._ledger.stage = "searching for modes"
+        try:
+            with self._ledger.keeping_back(0.25):
+                if not self.probes:
+                    self._survey(self._screen())
+                while not self.doubts and (missing := self._wanted(thorough) - self.starts) > 0:
+                    self._survey(self._next(min(missing, _PROBES)))
+                    if self.starts >= _MOST_STARTS:
+                        self.doubts.append(f"After {self.starts:,} starts the search was still finding new modes.")
+        except BudgetExhausted:
+            self.doubts = ["The budget cut the search for modes short."]
+
+    def visit(self, starts: Array) -> bool:
+        """Start from these points too. Returns whether that found a mode."""
+        self._survey(starts)
+        return self._last_find == self.starts
+
+    def _wanted(self, thorough: bool) -> int:
+        """The starts to have made: some to begin with, and three times as many as the latest mode took."""
+        costly = is_costly(self._objective)
+        if not self.peaks or self._fits_poorly(self.peaks[0]):
+            least = 48 if costly else 160
+        elif self._last_find:
+            least = 32 if costly else 64
+        else:
+            least = (self.probes - self.cleared + 8 if costly else 32) if thorough else 0
+        return max(least, 3 * self._last_find)
+
+    def _fits_poorly(self, peak: Peak) -> bool:
+        """Whether the cost is so high that a better mode is likely, unless the model is plainly linear."""
+        channels = self._objective.likelihood.size
+        return self.cleared < self.probes and peak.cost > channels + 3 * np.sqrt(2 * channels) + 2
+
+    def _next(self, count: int) -> Array:
+        """Further spread points."""
+        while len(self._waiting) < count:
+            self._waiting = np.vstack([self._waiting, self._spread_points(*next(self._spread))])
+        points, self._waiting = np.split(self._waiting, [count])
+        return points
+
+    def _spread_points(self, uniforms: Array, normals: Array) -> Array:
+        """Points up to twice as wide as the prior, and a quarter of them part of the way there from the mode."""
+        space, offset = self._space, self._objective.data.offset
+        u = space.centre + normals * np.where(space.flat, 1.0, (0.6 + 1.6 * uniforms[:, None]).clip(1))
+        for density in space.densities:
+            u[::2, density.span] = density.draw(self._rng, len(u[::2]))
+        if self.peaks:
+            peak = self.peaks[0]
+            # A flat prior has no width. Take the largest of the start's size, the mode's, and several posterior sds.
+            size = np.abs(peak.u + space.coordinates(2 * space.offset[None])[0]).clip(1)
+            reach = np.maximum(1.5 * size, np.minimum(10 * np.hypot.reduce(peak.root, axis=0), 30 * size))
+            u = np.where(space.flat & (space.scale_free | (not space.proper)), peak.u + reach * normals, u)
+            u = peak.u + (u - peak.u) * np.minimum(0.03 ** (1 - 4 * uniforms[:, None]), 1)
+        if space.bounded:
+            # Mirrored in the bounds, the points do not pile up on them.
+            u = space.nearest_inside(2 * space.nearest_inside(u, offset) - u, offset)
+        return u
+
+    def _screen(self) -> Array:
+        """Take chord steps from the first points for as long as they close in. Returns those still in doubt."""
+        probes = self._next(_PROBES)
+        home, straight, strays = np.zeros(_PROBES, bool), np.zeros(_PROBES, bool), probes.copy()
+        for peak in self.peaks[:1]:
+            u, going, before = probes, np.arange(_PROBES), np.full(_PROBES, np.inf)
+            for step in range(_MOST_CHORD_STEPS):
+                moved = u + peak.chord_step(self._objective, u) @ peak.root
+                usable = np.abs(moved - u).max(axis=1) < 1e8
+                u, going, before = moved[usable], going[usable], before[usable]
+                u = self._space.nearest_inside(u, self._objective.data.offset)
+                if step == 0:
+                    strays[going] = u
+                distance = np.linalg.norm(peak.standardise(u), axis=1)
+                home[going] = distance < 1
+                # A point that has flown far beyond the prior is not shown to the model.
+                closing = ~home[going] & (distance < 0.6 * before) & (np.abs(u - probes[going]).max(axis=1) < 30)
+                u, going, before = u[closing], going[closing], distance[closing]
+                if not len(u):
+                    break
+            # The first step solves what is linear. Along what it leaves, it must have gone most of the way too.
+            left, whole = peak.standardise(strays), peak.standardise(probes)
+            straight = np.vecdot(left, left) < np.maximum(0.4 * np.abs(np.vecdot(left, whole)), 1)
+        cleared = home & straight
+        self.probes, self.arrived, self.cleared = _PROBES, int(home.sum()), int(cleared.sum())
+        self.strays = strays[~cleared]
+        return probes[~cleared]
+
+    def _survey(self, starts: Array) -> None:
+        """Descend roughly from each start, and then exactly from the ends that are new and could matter."""
+        wave = max(2**23 // (self._space.size * (self._space.size + self._objective.likelihood.width)), 1)
+        for first in range(0, len(starts), wave):
+            ends = solve(self._objective, starts[first : first + wave], _SURVEY, audited=False)
+            self.starts += len(ends.status)
+            unknown = [
+                not any(peak.holds(u, cost) for peak in self.peaks)
+                for u, cost in zip(ends.point.u, ends.point.cost, strict=True)
+            ]
+            if any(unknown) and (rough := self._new(peaks_of(self._objective, ends.take(np.array(unknown))))):
+                self._keep(peaks_of(self._objective, solve(self._objective, np.array([peak.u for peak in rough]))))
+
+    def _new(self, found: list[Peak]) -> list[Peak]:
+        """Those of the peaks that matter, and differ from each other and from the known ones."""
+        found = [peak for peak in found if not peak.endless or peak.cost < _lowest(self.peaks + found) + _NEGLIGIBLE]
+        new: list[Peak] = []
+        for peak in sorted(_weighty(found, self.peaks), key=lambda peak: peak.cost):
+            if not any(known.holds(peak.u, peak.cost) for known in self.peaks + new):
+                new.append(peak)
+        return new
+
+    def _keep(self, found: list[Peak]) -> None:
+        new = self._new(found)
+        # Each start on a level ridge ends somewhere else. Those ends help the sampler, but are no news.
+        if any(not any(peak.shares_ridge(known) for known in self.peaks) for peak in new):
+            self._last_find = self.starts
+        elif len(self.peaks) >= _PROBES:
+            return
+        self.peaks = sorted(_weighty(self.peaks + new, []), key=lambda peak: -peak.log_mass)
+
+
+def _lowest(peaks: list[Peak]) -> float:
+    return min(peak.cost for peak in peaks)
+
+
+def _weighty(peaks: list[Peak], others: list[Peak]) -> list[Peak]:
+    """The peaks whose mass is not negligible beside the heaviest of them and the others."""
+    heaviest = max((peak.log_mass for peak in peaks + others), default=0.0)
+    return [peak for peak in peaks if peak.log_mass > heaviest - _NEGLIGIBLE]
