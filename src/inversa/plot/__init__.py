@@ -1,0 +1,24 @@
+"""Plots of results. Each takes Matplotlib axes as `ax`, or makes a new figure, and returns the axes."""
+
+from .batches import batch, outcomes
+from .content import directions, kernel_matrix
+from .measurement import fit, residuals
+from .posteriors import corner, marginal, marginals
+from .profiles import kernels, profile
+from .search import convergence, cost
+
+__all__ = [
+    "batch",
+    "convergence",
+    "corner",
+    "cost",
+    "directions",
+    "fit",
+    "kernel_matrix",
+    "kernels",
+    "marginal",
+    "marginals",
+    "outcomes",
+    "profile",
+    "residuals",
+]

@@ -1,0 +1,74 @@
+"""Checks what a plot is asked to draw."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ..display import listed
+from ..errors import InputError
+from ..local.information import Information
+from ..local.retrieval import Retrieval
+from ..problem.layout import Block, Layout
+from .style import label
+
+Kind = TypeVar("Kind")
+Names = str | Sequence[str] | None
+
+
+class Element(NamedTuple):
+    """One number of a result, with its place in the flat vector of the blocks and derived quantities."""
+
+    name: str
+    block: Block
+    position: int
+
+    @property
+    def label(self) -> str:
+        return label(self.name, self.block.units)
+
+
+def require(result: Any, kind: type[Kind], source: str) -> Kind:
+    """Raise `InputError` unless the result is of this kind, which the call `source` gives."""
+    if not isinstance(result, kind):
+        raise InputError(f"This plot needs the result of {source}, but it was given a {type(result).__name__}.")
+    return result
+
+
+def analysis_of(result: Any) -> Information:
+    """The Gaussian analysis in any single result."""
+    return require(getattr(result, "gaussian", result), Information, "`information`, `retrieve` or `infer`")
+
+
+def retrieval_of(result: Any) -> Retrieval:
+    """The retrieval in any single result that has data."""
+    return require(getattr(result, "gaussian", result), Retrieval, "`retrieve` or `infer`")
+
+
+def elements_of(layout: Layout, names: Names = None) -> list[Element]:
+    """The elements that are named, singly as `ozone[3]` or by their block. By default, all."""
+    every = [Element(name, block, block.start + i) for block in layout for i, name in enumerate(block.elements)]
+    if names is None:
+        return every
+    chosen = []
+    for name in [names] if isinstance(names, str) else names:
+        if not (found := [each for each in every if name in (each.name, each.block.name)]):
+            raise InputError(
+                f"There is no {name!r} here. Name one of {listed(list(layout.blocks), 20)}, or an element such as "
+                f"{every[0].name!r}."
+            )
+        chosen += found
+    if not chosen:
+        raise InputError("`names` is empty. Name something to draw, or leave it out.")
+    return chosen
+
+
+def one_element(layout: Layout, name: str | None) -> Element:
+    """The element with this name, which may be left out if there is only one."""
+    first, *others = elements_of(layout, name)
+    if others:
+        raise InputError(f"This plot shows one number. Name one of {listed([each.name for each in [first, *others]])}.")
+    return first
+
+
+def vector_block(layout: Layout, name: str | None) -> Block:
+    """The block with this name. By default, the longest."""
+    return max(layout, key=lambda block: block.size) if name is None else layout[name]

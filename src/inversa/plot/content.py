@@ -1,0 +1,90 @@
+"""What the data tell, and what is left to the prior."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from ..display import counted
+from .choice import analysis_of
+from .profiles import working_kernel
+from .style import BLUE, INK, PALE, legend, name_ticks, one_axes
+
+_FEW = 14
+_MOST_DIRECTIONS = 40
+
+
+def directions(result: Any, ax: Axes | None = None) -> Axes:
+    """Data against prior in each independent direction of the state, from the best measured to the worst.
+
+    The data's shares add up to the degrees of freedom. A few directions are named by their largest element.
+
+    Args:
+        result: From `information`, `retrieve` or `infer`.
+        ax: Where to draw. By default, in a new figure.
+    """
+    gaussian = analysis_of(result)
+    found, ax = gaussian.directions, one_axes(ax)
+    total = len(found.dofs)
+    # A long tail of directions that the data do not see would squeeze those that they do.
+    share = found.dofs[: max(_MOST_DIRECTIONS, 2 * int((found.dofs > 0.01).sum()))]
+    data = {"color": BLUE, "label": f"from the data ({gaussian.dofs:.3g} degrees of freedom)"}
+    prior = {"color": PALE, "label": "from the prior"}
+    if total <= _FEW:
+        where = np.arange(total)
+        ax.barh(where, share, **data)
+        ax.barh(where, 1 - share, left=share, **prior)
+        parts = np.abs(found.vectors) / (gaussian.estimate.slope[0] * gaussian.estimate.space.scale)[: len(gaussian.x)]
+        # Directions that the data do not see can be mixed freely, so no element stands for any one of them.
+        names = [
+            gaussian.elements[i] if seen else "(unmeasured)"
+            for i, seen in zip(parts.argmax(axis=1), share > 1e-3, strict=True)
+        ]
+        name_ticks(ax.yaxis, names)
+        ax.set(xlim=(0, 1), ylim=(max(total, 3) - 0.5, -0.5), xlabel="share of the posterior's precision")
+        ax.set_ylabel("direction, by its largest element")
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        edges = np.arange(len(share) + 1) + 0.5
+        ax.stairs(share, edges, fill=True, **data)
+        ax.stairs(np.ones_like(share), edges, baseline=share, fill=True, **prior)
+        ax.set(xlim=edges[[0, -1]], ylim=(0, 1), ylabel="share of the posterior's precision")
+        ax.set_xlabel("direction" if len(share) == total else f"direction (the first {len(share)} of {total:,})")
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    if free := int(gaussian.estimate.axes.null.sum()):
+        ax.set_xlabel(f"{ax.get_xlabel()}\n(neither data nor prior determine {counted(free, 'further direction')})")
+    legend(ax)
+    return ax
+
+
+def kernel_matrix(result: Any, ax: Axes | None = None) -> Axes:
+    """The averaging kernel of the whole state, which shows what leaks from one block into another.
+
+    Each element is measured in prior sds, so that units drop out. Where the prior is flat, in posterior sds.
+
+    Args:
+        result: From `information`, `retrieve` or `infer`.
+        ax: Where to draw. By default, in a new figure.
+    """
+    gaussian, ax = analysis_of(result), one_axes(ax)
+    estimate, n = gaussian.estimate, len(gaussian.x)
+    scale = np.where(np.isfinite(gaussian.prior_sd), estimate.space.scale[:n], gaussian.sd / estimate.slope[0, :n])
+    scale = np.where(np.isfinite(scale) & (scale > 0), scale, estimate.space.scale[:n])
+    kernel = working_kernel(gaussian) * scale / scale[:, None]
+    reach = np.abs(np.nan_to_num(kernel)).max() or 1.0
+    image = ax.imshow(kernel, cmap="RdBu", vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, aspect=30, pad=0.03, label="averaging kernel (sd per sd)")
+    blocks = list(estimate.problem.state)
+    for axis in (ax.xaxis, ax.yaxis):
+        if n <= _FEW or not 1 < len(blocks) <= _FEW:
+            name_ticks(axis, gaussian.elements, _FEW if n <= _FEW else 8)
+        else:
+            middles = [block.start + (block.size - 1) / 2 for block in blocks]
+            name_ticks(axis, [block.name for block in blocks], where=middles)
+    for block in blocks[1:] if len(blocks) <= min(_FEW, n - 1) else []:
+        ax.axhline(block.start - 0.5, color=INK, lw=0.5)
+        ax.axvline(block.start - 0.5, color=INK, lw=0.5)
+    ax.set(xlabel="true state", ylabel="estimate")
+    return ax

@@ -1,0 +1,101 @@
+"""The measurement against the model."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ..arrays import Array
+from ..display import counted
+from ..local.retrieval import Retrieval
+from .choice import retrieval_of
+from .style import (
+    BLUE,
+    DENSE,
+    GREY,
+    INK,
+    PALE,
+    RED,
+    WIDE,
+    dots,
+    full_numbers,
+    is_ordered,
+    label,
+    legend,
+    one_axes,
+    place,
+)
+
+_FEW = 60
+# A step between channels this many times the usual one separates two spectral windows.
+_GAP = 25
+
+
+def fit(result: Any, ax: Axes | None = None) -> Axes:
+    """The measurement and the model's prediction at the retrieved state.
+
+    Args:
+        result: From `retrieve` or `infer`.
+        ax: Where to draw. By default, in a new figure.
+    """
+    result, ax = retrieval_of(result), one_axes(ax, WIDE)
+    where, size = place(result.channels, ax.xaxis), result.channels.size
+    if size <= _FEW:
+        ax.errorbar(where, result.y, result.noise_sd, label="measured ± noise", elinewidth=1, **dots(size))
+    else:
+        ax.plot(where, result.y, label="measured", **dots(size, GREY))
+    model = {"color": BLUE, "label": "fitted" if result.converged else "last state (not converged)"}
+    if is_ordered(result.channels):
+        ax.plot(*_joined(where, result.prediction), lw=0.5 if size > DENSE else 1.4, rasterized=size > DENSE, **model)
+    else:
+        ax.plot(where, result.prediction, ls="none", marker="o", ms=9, mfc="none", mew=1.2, **model)
+    _mark_missing(ax, result, where)
+    ax.set_ylabel(label("measurement", result.channels.units))
+    full_numbers(ax.yaxis)
+    legend(ax)
+    return ax
+
+
+def residuals(result: Any, ax: Axes | None = None) -> Axes:
+    """The measurement less the prediction, with the band that holds about 95% of the noise.
+
+    Where the noise differs much between channels, each residual is divided by its channel's noise.
+
+    Args:
+        result: From `retrieve` or `infer`.
+        ax: Where to draw. By default, in a new figure.
+    """
+    result, ax = retrieval_of(result), one_axes(ax, WIDE)
+    where, values = place(result.channels, ax.xaxis), result.residual
+    noise = result.noise_sd[np.isfinite(values)]
+    if len(noise) and noise.max() <= 1.01 * noise.min():
+        width = 2 * noise.mean()
+        ax.set_ylabel(label("residual", result.channels.units))
+    else:
+        with np.errstate(all="ignore"):
+            values, width = values / result.noise_sd, 2.0
+        ax.set_ylabel("residual / noise sd")
+    ax.plot(where, values, label="measured − fitted", **dots(len(values), BLUE))
+    ax.axhspan(-width, width, color=PALE, lw=0, zorder=0, label="± 2 noise sd")
+    ax.axhline(0, color=INK, lw=0.7)
+    reach = 1.1 * np.abs(values[np.isfinite(values)]).max(initial=1.4 * width)
+    ax.set_ylim(-reach, reach)
+    _mark_missing(ax, result, where)
+    legend(ax)
+    return ax
+
+
+def _joined(where: Array, values: Array) -> tuple[Array, Array]:
+    """The points of a line in order along the axis, broken between spectral windows."""
+    order = where.argsort(kind="stable")
+    where, values = where[order], values[order]
+    steps = np.diff(where).astype(float)
+    gaps = np.flatnonzero(steps > _GAP * np.median(steps)) + 1 if len(where) > _FEW else np.array([], int)
+    return np.insert(where, gaps, where[gaps]), np.insert(values, gaps, np.nan)
+
+
+def _mark_missing(ax: Axes, result: Retrieval, where: Array) -> None:
+    if count := int((missing := np.isnan(result.y)).sum()):
+        marks = {"ls": "none", "marker": "|", "ms": 7, "color": RED, "rasterized": count > DENSE}
+        name = f"{counted(count, 'channel')} missing"
+        ax.plot(where[missing], np.full(count, 0.02), transform=ax.get_xaxis_transform(), label=name, **marks)

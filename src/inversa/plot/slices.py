@@ -1,0 +1,95 @@
+"""The cost on a line or plane through a retrieval's mode."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..arrays import Array
+from ..display import listed
+from ..errors import InputError
+from ..local.objective import Objective
+from ..local.retrieval import Retrieval
+from .choice import Element
+
+_NUMBERS_AT_ONCE = 2**21
+# An unconstrained direction counts as this many times longer than the others.
+_ENDLESS = 1e4
+
+
+class Slice:
+    """The states u = mode + (t − centre) · directions, for coordinates t (k, j) with j = 1 or 2.
+
+    Attributes:
+        centre: (j,) the coordinates of the mode.
+        directions: (j, size).
+        elements: Those whose values on the working scale are the coordinates. A line between two states has none.
+    """
+
+    def __init__(self, result: Retrieval, centre: Array, directions: Array, elements: Sequence[Element] = ()) -> None:
+        self.result, self.centre, self.directions, self.elements = result, centre, directions, elements
+        self.space, self._mode = result.estimate.space, result.estimate.point.u[0]
+
+    @classmethod
+    def along(cls, result: Retrieval, elements: Sequence[Element]) -> "Slice":
+        """Vary some elements. The other unknowns follow them as the Gaussian answer expects."""
+        estimate, index = result.estimate, [element.position for element in elements]
+        vectors, null = estimate.axes.vectors[0], estimate.axes.null[0]
+        root = np.where(null[:, None], _ENDLESS * vectors, vectors) if np.isfinite(vectors).all() else np.eye(len(null))
+        moves = estimate.space.displace(root)[:, index]
+        lengths = np.linalg.norm(moves, axis=0)
+        if not lengths.all() or np.linalg.matrix_rank(moves / lengths) < len(index):
+            names = listed([element.name for element in elements])
+            raise InputError(f"The prior does not let {names} vary freely. Name other unknowns, or fewer.")
+        centre = estimate.objective.working(estimate.point.u)[0, index]
+        return cls(result, centre, np.linalg.pinv(moves / lengths) / lengths[:, None] @ root, elements)
+
+    @classmethod
+    def through(cls, result: Retrieval, x: Array) -> "Slice":
+        """The line with the mode at 0 and the state x (n,) at 1."""
+        return cls(result, np.zeros(1), _displacements(result, x[None]))
+
+    def locate(self, x: Array) -> Array:
+        """The coordinates (k, j) of states x (k, n), projected onto the slice."""
+        if self.elements:
+            return _working(self.result, x)[:, [element.position for element in self.elements]]
+        return _displacements(self.result, x) @ np.linalg.pinv(self.directions)
+
+    def precision(self) -> Array:
+        """(j, j) P, such that the Gaussian answer has J − J(mode) = (t − centre) P (t − centre)."""
+        return self.directions @ self.result.estimate.point.precision[0] @ self.directions.T
+
+    def cost(self, t: Array) -> Array:
+        """J (k,), which is NaN where the model fails or the bounds are crossed. It takes k model calls."""
+        return _cost(self.result, self._mode + (t - self.centre) @ self.directions)
+
+
+def affordable_calls(result: Retrieval, seconds: float) -> int:
+    """How many model calls fit in this time, found by timing one."""
+    u = result.estimate.point.u
+    if result.estimate.objective.forward.compiled:
+        _cost(result, u)
+    begun = time.perf_counter()
+    _cost(result, u)
+    return int(seconds / max(time.perf_counter() - begun, 1e-6))
+
+
+def _cost(result: Retrieval, u: Array) -> Array:
+    # An objective of its own leaves the result's count of calls and its errors as they are.
+    objective = Objective(result.estimate.problem, result.estimate.objective.data)
+    step = max(_NUMBERS_AT_ONCE // objective.likelihood.width, 1)
+    cost = np.concatenate([objective.cost(u[i : i + step]) for i in range(0, len(u), step)])
+    return np.where(np.isfinite(cost), cost, np.nan)
+
+
+def _working(result: Retrieval, x: Array) -> Array:
+    """z (k, N) for states x (k, n), with the parameters where they are at the mode."""
+    unknowns = result.estimate.unknowns.repeat(len(x), axis=0)
+    unknowns[:, : x.shape[1]] = x
+    with np.errstate(all="ignore"):
+        return result.estimate.space.to_working(unknowns)
+
+
+def _displacements(result: Retrieval, x: Array) -> Array:
+    """The changes in u from the mode to states x (k, n)."""
+    return result.estimate.space.coordinates(_working(result, x), _working(result, result.x[None]))

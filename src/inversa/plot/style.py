@@ -1,0 +1,169 @@
+"""What all plots share: colours, axes, and labels in which users' text stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
+
+from ..arrays import Array
+from ..errors import InputError
+from ..problem.layout import Block
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Where they meet, line styles differ too.
+BLUE, SKY, GREEN, ORANGE, RED, PINK = "#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7"
+INK, GREY, PALE = "#222222", "#777777", "#DDDDDD"
+SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY)
+DASHES = ("-", "--", ":", "-.")
+MODE: dict[str, Any] = {
+    "ls": "none",
+    "marker": "v",
+    "ms": 6.5,
+    "color": INK,
+    "clip_on": False,
+    "zorder": 4,
+    "label": "modes",
+}
+
+WIDE = (8.0, 3.4)
+#: The contour that holds 95% of a standard normal in two dimensions, as (2, k).
+RING = np.sqrt(-2 * np.log(0.05)) * np.array([wave(np.linspace(0, 2 * np.pi, 120)) for wave in (np.cos, np.sin)])
+#: More points than this are drawn small, and as an image in vector formats.
+DENSE = 400
+_LONGEST = 40
+_MOST_NAMES = 16
+_UPWARD = re.compile(r"height|altitude|level|layer|(?<![a-z])(z|alt)(?![a-z])", re.IGNORECASE)
+_DOWNWARD = re.compile(r"pressure|depth", re.IGNORECASE)
+
+
+def text(value: object, longest: int = _LONGEST) -> str:
+    """A user's text as Matplotlib must be given it: on one line, without mathtext, and cut to fit."""
+    line = "".join(c if c.isprintable() else " " for c in str(value))
+    if len(line) > longest:
+        line = f"{line[: longest // 2]}…{line[1 - longest // 2 :]}"
+    return line.replace("$", r"\$")
+
+
+def number(value: float) -> str:
+    """`0.05`, `3000` or `2e6`."""
+    return f"{float(f'{value:.3g}'):.4g}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
+
+
+def label(name: object, units: object = None) -> str:
+    """`xco2 (ppm)`."""
+    return f"{text(name)} ({text(units)})" if units else text(name)
+
+
+def one_axes(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:
+    """The given axes, or those of a new figure."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.subplots(figsize=size, layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise InputError(f"`ax` must be one Matplotlib Axes, but it is a {type(ax).__name__}.")
+    return ax
+
+
+def many_axes(ax: Any, count: int, columns: int, panel: tuple[float, float]) -> Array:
+    """A flat array of `count` axes: the given ones, or those of a new figure with panels of this size."""
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        rows = -(-count // columns)
+        figure = plt.figure(figsize=(panel[0] * columns + 0.6, panel[1] * rows + 0.5), layout="constrained")
+        ax = [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+    axes = np.ravel(ax)
+    if len(axes) < count or not all(isinstance(each, Axes) for each in axes):
+        raise InputError(f"`ax` must hold {count} Matplotlib Axes, one for each panel, but it has {len(axes)} items.")
+    return axes[:count]
+
+
+def legend(ax: Axes, entries: Iterable[tuple[Any, str]] | None = None, columns: int = 3) -> None:
+    """A legend above the axes, where it hides nothing. Give `entries` for users' names, which may start with `_`."""
+    handles, labels = ax.get_legend_handles_labels() if entries is None else zip(*entries, strict=True)
+    spacing = {"borderaxespad": 0.1, "columnspacing": 1.1, "handlelength": 1.5, "handletextpad": 0.5}
+    place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": columns}
+    if handles:
+        names = [f"\u200b{each}" if each.startswith("_") else each for each in labels]
+        for handle in ax.legend(handles, names, frameon=False, fontsize="small", **place, **spacing).get_lines():
+            handle.set_markersize(max(handle.get_markersize(), 3.5))
+
+
+def note(ax: Axes, message: str) -> Axes:
+    """Say in the axes why there is nothing to draw."""
+    ax.text(0.5, 0.5, message, transform=ax.transAxes, ha="center", va="center", color=GREY)
+    return ax
+
+
+def is_ordered(block: Block) -> bool:
+    """Whether a vector's elements lie along a scale, so that a line may join them."""
+    return block.size > 3 if block.coords is None else block.size > 1 and block.coords.dtype.kind in "iufM"
+
+
+def is_vertical(block: Block) -> bool:
+    """Whether a vector's dimension is named like a height or a pressure."""
+    return bool(_UPWARD.search(_dimension(block)) or _DOWNWARD.search(_dimension(block)))
+
+
+def _dimension(block: Block) -> str:
+    name = block.dimension or f"{block.name}_index"
+    return "element" if name == f"{block.name}_index" else name.removeprefix(f"{block.name}_")
+
+
+def place(block: Block, axis: Any) -> Array:
+    """Label an axis with a vector's dimension, and give the position of each element on it."""
+    axis.set_label_text(text(_dimension(block)))
+    if axis.axis_name == "y" and _DOWNWARD.search(_dimension(block)):
+        axis.set_inverted(True)
+    if block.coords is None:
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    elif block.coords.dtype.kind in "iufM":
+        full_numbers(axis)
+        return block.coords
+    else:
+        name_ticks(axis, block.coords.tolist())
+    return np.arange(block.size)
+
+
+def name_ticks(axis: Any, names: Sequence[object], most: int = _MOST_NAMES, where: Any = None) -> None:
+    """Put names at these places, by default 0, 1, 2, …. Those that would crowd the one before are left out."""
+    where = np.arange(len(names)) if where is None else np.asarray(where)
+    shown = [0]
+    for i in range(1, len(names)):
+        if where[i] - where[shown[-1]] >= (where[0] + where[-1] + 1) / most:
+            shown.append(i)
+    texts = [text(names[i], 28) for i in shown]
+    crowded = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > 30
+    slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(where[shown], texts, fontsize="small", **slant)
+
+
+def full_numbers(axis: Any) -> None:
+    """Write ticks such as 421.8 in full, and not as an offset from a number in the corner."""
+    formatter = axis.get_major_formatter()
+    if isinstance(formatter, ScalarFormatter):
+        formatter.set_useOffset(False)
+
+
+def scale_axis(axis: Any, values: Any, logarithmic: bool) -> bool:
+    """Give a lognormal quantity a log axis if its values span enough to show it. Returns whether it has one."""
+    values = np.ravel(values)
+    values = values[np.isfinite(values)]
+    if not (logarithmic and len(values) and 0 < 5 * values.min() < values.max()):
+        full_numbers(axis)
+        return False
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})
+    if values.max() < 100 * values.min():
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if values.max() > 12 * values.min() else (1, 2, 3, 5, 7)))
+    axis.set_major_formatter(lambda value, _: number(value))
+    axis.set_minor_formatter(NullFormatter())
+    return True
+
+
+def dots(count: int, colour: str = INK) -> dict[str, Any]:
+    """How to draw this many points."""
+    size = float(np.interp(np.log10(max(count, 1)), [1.3, 2, 3, 4], [4.5, 3, 1.8, 1]))
+    return {"ls": "none", "marker": "o", "ms": size, "mew": 0, "color": colour, "rasterized": count > DENSE}
