@@ -1,5 +1,7 @@
 """Cholesky solves for a batch of matrices. A member that is not positive definite gives NaN and harms no other."""
 
+import math
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -16,6 +18,11 @@ def solve_positive(matrices: Array, vectors: Array, xp: Namespace = np) -> tuple
         The solutions, and each member's smallest pivot relative to its diagonal. That is free of units:
         1 for a diagonal matrix, and near 0 for one that is nearly singular.
     """
+    if xp is np and len(vectors) == 1:
+        upper, solution, failed = lapack.dposv(matrices[0].T, vectors[0])
+        pairs = zip(upper.diagonal().tolist(), matrices[0].diagonal().tolist(), strict=True)
+        pivots = [math.nan] if failed else [root * root / entry for root, entry in pairs]
+        return solution[None], np.array([math.nan if math.isnan(pivots[-1]) else min(pivots)])
     if _across_batch(matrices, xp):
         factor = _factor_entries(matrices, xp)
         solved = _substitute(factor, list(vectors.T))
@@ -36,7 +43,7 @@ def solve_positive(matrices: Array, vectors: Array, xp: Namespace = np) -> tuple
 
 def inverse_root(matrices: Array) -> Array:
     """Lower triangular W with Wᵀ W = H⁻¹, for matrices H (k, n, n)."""
-    roots = np.zeros_like(matrices)
+    roots = np.zeros(matrices.shape)
     if _across_batch(matrices, np):
         factor = _factor_entries(matrices, np)
         for j in range(len(factor)):

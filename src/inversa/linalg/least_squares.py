@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, some
 
 
 class Axes(NamedTuple):
@@ -21,7 +21,7 @@ class Axes(NamedTuple):
     @property
     def root(self) -> Array:
         """The vectors, with the null ones set to zero."""
-        return np.where(self.null[..., None], 0.0, self.vectors) if self.null.any() else self.vectors
+        return np.where(self.null[..., None], 0.0, self.vectors) if some(self.null) else self.vectors
 
 
 def principal_axes(factors: Array, accuracy: Array | float) -> Axes:

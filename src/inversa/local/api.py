@@ -1,7 +1,7 @@
 """The calls that need one linearisation or one mode."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -58,13 +58,18 @@ def retrieve(
         if not (iterates and iterates[-1].u is point.u):
             iterates.append(Iterate(point.u, point.cost, point.decrement, objective.forward.calls))
 
-    settings = solver_settings(max_iterations, tolerance, damped)._replace(watch=watch)
+    settings = solver_settings(max_iterations, tolerance, damped, watch)
     result = Retrieval(objective, solve(objective, problem.coordinates(start, "`start`"), settings), iterates)
     if not result.converged:
-        if result.status is Status.MODEL_FAILED and np.isnan(result.cost) and isinstance(result.error, _BUGS):
-            raise result.error
+        raise_if_bug(result)
         warnings.warn(f"The retrieval did not converge. {result.reason}", ConvergenceWarning, stacklevel=2)
     return result
+
+
+def raise_if_bug(result: Retrieval) -> None:
+    """Raise the model's own error if it came at the very start, and is of a kind that no state can cause."""
+    if result.status is Status.MODEL_FAILED and np.isnan(result.cost) and isinstance(result.error, _BUGS):
+        raise result.error
 
 
 def information(problem: Problem, at: Any = None, *, inputs: Mapping[str, Any] | None = None) -> Information:
@@ -116,13 +121,15 @@ def _unusable(outputs: Array, size: int) -> str:
     return f"{fault} in channel {bad[0] % size} at this state. Give another `at`, or leave the channel out."
 
 
-def solver_settings(max_iterations: int, tolerance: float | None, damped: bool) -> Settings:
+def solver_settings(
+    max_iterations: int, tolerance: float | None, damped: bool, watch: Callable[[Point], None] | None = None
+) -> Settings:
     """The solver's options, checked."""
     if not (isinstance(max_iterations, int | Integral) and max_iterations >= 0):
         raise InputError(f"`max_iterations` must be a whole number from 0 up, but it is {max_iterations!r}.")
     if not (tolerance is None or 0 < tolerance < np.inf):
         raise InputError(f"`tolerance` must be a positive number of posterior sds, but it is {tolerance!r}.")
-    return Settings(max_iterations, tolerance, damped)
+    return Settings(max_iterations, tolerance, damped, watch)
 
 
 def require_problem(problem: Any) -> None:

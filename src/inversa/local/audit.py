@@ -5,17 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, some
 from ..linalg.least_squares import Axes
 from ..problem.differences import generic, inward
 from .curvature import excess_curvature, relative_curvature, typical_size
 from .derivatives import identity
-from .linearisation import Point, prior_terms, whitened_jacobian
+from .linearisation import Point, complete, whitened_jacobian
+from .newton import prior_terms
 from .objective import Objective, Precision
 
 # A given Jacobian may be this far off, relatively. Many radiative-transfer codes have approximate ones.
 _GIVEN_ERROR = 0.03
 _DIFFERENCE_ERROR = 0.003
+_REACH = 1e-3
 
 _direction = lru_cache(maxsize=8)(generic)
 
@@ -34,30 +36,47 @@ class Probe(NamedTuple):
 
 def probe(objective: Objective, point: Point, axes: Axes) -> Probe:
     """Call the model a thousandth of a posterior sd away, along all the posterior's axes at once."""
+    if objective.fused:
+        return _probe_fused(objective, point, axes)
     space, likelihood, data = objective.space, objective.likelihood, objective.data
     z, fit = objective.working(point.u), likelihood.fit(point.outputs, data)
-    reach = np.maximum.reduce(np.abs(point.outputs / fit.spread), axis=1, keepdims=True) * 1e-11 + 1e-3
+    # The way is longer where the outputs are so precise that a thousandth of their noise is lost in rounding.
+    signal = point.outputs / fit.spread
+    reach = np.sqrt(np.vecdot(signal, signal)) * 1e-11 + _REACH
     if objective.precisions:
-        reach = np.maximum(reach, np.cbrt(objective.learnt("roughness", len(z)) * 30).clip(max=0.7)[:, None])
+        reach = np.maximum(reach, np.cbrt(objective.learnt("roughness", len(z)) * 30).clip(max=0.7))
     draw = space.displace(_direction(space.size) @ axes.root)
-    move = inward(z, reach * draw, space.lower, space.upper) if space.bounded else reach * draw
+    move, reach = reach[:, None] * draw, reach * reach
+    if space.bounded:
+        move = inward(z, move, space.lower, space.upper)
     change, expected, surprise = _try(objective, point, z, move, fit.spread)
 
     allowed = _DIFFERENCE_ERROR if objective.differenced else _GIVEN_ERROR
-    limit = allowed**2 * (np.vecdot(expected, expected) + 0.05 * reach[:, 0] ** 2)
+    limit = allowed**2 * (np.vecdot(expected, expected) + 0.05 * reach)
     doubtful = ~(np.vecdot(surprise, surprise) <= limit)
-    if np.count_nonzero(doubtful):
+    if some(doubtful):
         # A second call at half the distance tells the model's curvature from an error in its slope.
         own, spread = objective.take(doubtful), np.broadcast_to(fit.spread, change.shape)[doubtful]
         error = 4 * _try(own, point.take(doubtful), z[doubtful], move[doubtful] / 2, spread)[2] - surprise[doubtful]
         surprise[doubtful] -= error
         doubtful[doubtful] = ~(np.vecdot(error, error) <= limit[doubtful])
-    if (
-        objective.differenced
-        and np.count_nonzero(change) + np.count_nonzero(point.jacobian) < change.size + point.jacobian.size
-    ):
+    if objective.differenced and (some(change == 0) or some(point.jacobian[..., 0] == 0)):
         doubtful |= axes.null.any(axis=1) | _numb(objective, point, z, draw, change == 0, fit.spread)
-    return Probe(doubtful, -2 * np.vecdot(fit.residual, surprise) / reach[:, 0] ** 2)
+    return Probe(doubtful, -2 * np.vecdot(fit.residual, surprise) / reach)
+
+
+def _probe_fused(objective: Objective, point: Point, axes: Axes) -> Probe:
+    """JAX's Jacobian is beyond doubt, and the gradient holds all that the bend needs of it."""
+    assert objective.fused
+    space, z, move = objective.space, objective.working(point.u), _REACH * _direction(objective.space.size) @ axes.root
+    moved = z + space.displace(move)
+    if space.bounded:
+        moved = (z + inward(z, moved - z, space.lower, space.upper)).clip(space.lower, space.upper)
+        move = space.coordinates(moved, z)
+    expected = np.vecdot(prior_terms(space, point.u)[0] - point.gradient, move)
+    return Probe(
+        np.zeros(len(z), bool), -2 * (objective.fused.respond(objective.soundings, z, moved) - expected) / _REACH**2
+    )
 
 
 def _try(objective: Objective, point: Point, z: Array, move: Array, spread: Array) -> tuple[Array, Array, Array]:
@@ -65,11 +84,8 @@ def _try(objective: Objective, point: Point, z: Array, move: Array, spread: Arra
     space, likelihood = objective.space, objective.likelihood
     moved = (z + move).clip(space.lower, space.upper) if space.bounded else z + move
     change, linear = objective.outputs_at(moved) - point.outputs, np.vecmat(moved - z, point.jacobian)
-    return (
-        change,
-        likelihood.whiten(linear, spread, objective.data),
-        likelihood.whiten(change - linear, spread, objective.data),
-    )
+    expected = likelihood.whiten(linear, spread, objective.data)
+    return change, expected, likelihood.whiten(change, spread, objective.data) - expected
 
 
 def _numb(objective: Objective, point: Point, z: Array, draw: Array, silent: Array, spread: Array) -> Array:
@@ -142,7 +158,7 @@ def is_imprecise(objective: Objective, axes: Axes) -> bool:
 
 def escape(objective: Objective, point: Point, axes: Axes) -> Array:
     """For each member a lower state, if the cost curves down or is flat in some direction, or else NaN."""
-    space = objective.space
+    space, point = objective.space, complete(objective, point)
     curvature = relative_curvature(space, excess_curvature(objective, point, axes), axes.vectors)
     shortfall = space.derivatives(point.u)[1] - prior_terms(space, point.u)[1]
     curvature += axes.vectors * shortfall[..., None, :] @ axes.vectors.mT + identity(space.size) * ~axes.null[..., None]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from .linearisation import SAFE_PIVOT, Point, posterior_axes, whitened_jacobian
+from ..arrays import Array, every
+from .linearisation import SAFE_PIVOT, Point, complete, posterior_axes, whitened_jacobian
 from .objective import Objective
 
 _MOST_TRIALS = 30
@@ -17,7 +17,7 @@ def safeguard(objective: Objective, point: Point) -> Point:
     plain = point.pivot > SAFE_PIVOT
     if space.bounded:
         plain &= space.inside(point.u + point.step, objective.data.offset)
-    if np.count_nonzero(plain) == len(plain):
+    if every(plain):
         return point
 
     members = np.flatnonzero(
@@ -83,7 +83,7 @@ def search(objective: Objective, point: Point, radius: Array) -> Found:
     curvature along it, so that costs one call (geodesic acceleration).
     """
     space, likelihood = objective.space, objective.likelihood
-    weights = metric(objective, point)
+    point, weights = complete(objective, point), metric(objective, point)
     directions, pull = _directions(objective, point)
     _, lengths, rotation = np.linalg.svd((directions * weights[:, None]).mT)
     directions, pull = rotation @ directions, np.matvec(rotation, pull)
@@ -114,7 +114,7 @@ def search(objective: Objective, point: Point, radius: Array) -> Found:
 
         linear = residual[members] - np.vecmat(space.displace(u - point.u[members]), whitened[members])
         surprise = likelihood.fit(outputs, objective.take(members).data).residual - linear
-        extra = np.matvec(directions[members], space.pull_back(whitened[members] @ surprise[..., None])[..., 0])
+        extra = np.matvec(directions[members], space.gradient(np.matvec(whitened[members], surprise)))
         bent = np.hypot.reduce(extra / damping * lengths[members], axis=1, initial=0) / length
         if (again := np.flatnonzero((point.cost[members] - cost < 0.9 * promised) & (bent < 0.5))).size:
             _, *second = attempt(members[again], pull[members[again]] + extra[again], damping[again])

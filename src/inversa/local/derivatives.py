@@ -1,5 +1,6 @@
 """The Jacobian of the outputs on the working scale, transposed to (k, N, width)."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 
@@ -40,18 +41,21 @@ def _differences(
     """Forward differences by the unknowns from `first` on, with a step for full precision. `audit` checks that it was."""
     space, (k, size) = objective.space, z.shape
     moves = space.least_step + space.relative_step * np.abs(z)
-    moved = z + (inward(z, moves, space.lower, space.upper) if space.bounded else moves)
+    moved = (
+        (z + inward(z, moves, space.lower, space.upper)).clip(space.lower, space.upper) if space.bounded else z + moves
+    )
     steps = (moved - z)[:, first:, None]
-    points = z[:, None] + steps * identity(size)[first:]
-    if space.bounded:
-        points.clip(space.lower, space.upper, out=points)
-    slopes = evaluate(objective, points.reshape(-1, size)).reshape(k, size - first, -1)
+    points = z.repeat(size - first, axis=0)
+    points.reshape(k, -1)[:, first :: size + 1] = moved[:, first:]
+    slopes = evaluate(objective, points).reshape(k, size - first, -1)
     slopes -= outputs[:, None]
     slopes /= steps
 
-    if evaluate is Objective.outputs_at and not np.isfinite(np.add.reduce(slopes, axis=None)):
+    if evaluate is Objective.outputs_at and not math.isfinite(np.vdot(slopes, slopes)):
         members, columns = np.nonzero(~np.isfinite(slopes).all(axis=2))
-        behind = (2 * z[members] - points[members, columns]).clip(space.lower, space.upper)
+        if not members.size:
+            return slopes
+        behind = (z[members] - steps[members, columns] * identity(size)[first + columns]).clip(space.lower, space.upper)
         back = (behind - z[members]).sum(axis=1, keepdims=True)
         slopes[members, columns] = (objective.take(members).outputs_at(behind) - outputs[members]) / back
     return slopes

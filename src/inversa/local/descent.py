@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, every, some
 from .control import accelerate, metric, safeguard, search
 from .linearisation import Point, linearise
 from .objective import Objective
@@ -56,12 +56,12 @@ def descend(objective: Objective, point: Point, settings: Settings, spent: Array
         if iteration >= soonest:
             going &= before + iteration < settings.max_iterations
 
-        if (left := np.count_nonzero(going)) < len(members):
+        if not every(going):
             stop = Stop(point, _status(point, distance <= limit, radius), np.full(len(members), before + iteration))
-            if not (left or stops):
+            if not (some(going) or stops):
                 return stop
             stops.append((members[~going], Stop(point.take(~going), stop.status[~going], stop.iterations[~going])))
-            if not left:
+            if not some(going):
                 break
             objective, point = objective.take(going), point.take(going)
             members, step, promised, radius, limit, slack, before = (
@@ -94,10 +94,10 @@ def _propose(
 ) -> tuple[Array, Array, Array]:
     """Each member's step, the fall in cost that it promises, and the squared distance to the mode."""
     plain = point.step, point.decrement, point.decrement
-    if previous is None or not np.count_nonzero(slow := point.decrement > 0.02 * previous.decrement):
+    if previous is None or not some(slow := point.decrement > 0.02 * previous.decrement):
         return plain
     slow &= (previous.decrement < 4) & (point.decrement > slack)
-    if not slow.any():
+    if not some(slow):
         return plain
     step, promised, distance = accelerate(point, previous)
     slow &= np.isfinite(promised) & objective.space.inside(point.u + step, objective.data.offset)
@@ -124,7 +124,9 @@ def _advance(
         # With no prior to pull it back, an unknown that leaps may land on a plateau. Only a linear model may leap.
         leaps = (np.abs(step * metric(objective, point)) * space.scale_free).max(axis=1) > 1
         share = np.where(leaps, 1 - 1e-4, share)
-    ceiling = point.cost - share * promised + slack if damped else np.inf
+    ceiling = point.cost - share * promised if damped else np.inf
+    if objective.precisions:
+        ceiling = ceiling + slack
     if damped and is_costly(objective):
         # A Jacobian is too dear to throw away a step that gained anything.
         ahead = linearise(
@@ -136,7 +138,7 @@ def _advance(
             trial = space.nearest_inside(trial, objective.data.offset)
         ahead = linearise(objective, trial, ceiling=ceiling)
     failed = np.isnan(np.vecdot(ahead.gradient, ahead.gradient))
-    if not np.count_nonzero(failed):
+    if not some(failed):
         return ahead, radius
 
     radius = np.full(len(failed), np.inf) if radius is None else radius
@@ -151,7 +153,7 @@ def _advance(
 
 
 def _status(point: Point, arrived: Array, radius: Array | None) -> Array:
-    if np.count_nonzero(arrived) == len(arrived):
+    if every(arrived):
         return arrived.astype(np.int8)
     stuck = np.zeros_like(arrived) if radius is None else radius == 0
     cases = {

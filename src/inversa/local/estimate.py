@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtrc
 
-from ..arrays import Array
+from ..arrays import Array, some
 from ..linalg.least_squares import Axes
 from ..problem.derived import derived_layout, derived_slopes
 from ..problem.layout import Layout
@@ -61,7 +61,7 @@ class Estimate:
     def free(self) -> Array | None:
         """(k, size, N) the directions that nothing constrains, among rows of zeros. None if there are none."""
         vectors, null = self.axes
-        if not null.any():
+        if not some(null):
             return None
         lengths = np.sqrt(self.point.precision.diagonal(0, 1, 2))
         parts = np.abs(vectors) * np.where(lengths > 1e-150, lengths, 1.0)[:, None]
@@ -126,9 +126,8 @@ class Estimate:
             return np.full(len(statistic), np.nan)
         if not likelihood.gaussian:
             with np.errstate(all="ignore"):
-                statistic = likelihood.chi_square(self.point.outputs, self.objective.data) + self.space.penalty(
-                    self.point.u
-                )
+                outputs = self.objective.outputs(self.point.u) if self.objective.fused else self.point.outputs
+                statistic = likelihood.chi_square(outputs, self.objective.data) + self.space.penalty(self.point.u)
         return np.where(self.degrees_of_freedom > 0, chdtrc(self.degrees_of_freedom.clip(1), statistic.clip(0)), np.nan)
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
-from ..arrays import Array
+from ..arrays import Array, every
 from ..display import Printable, Summary, Table, counted, listed
 from ..errors import UndefinedError
 from ..linalg.least_squares import principal_axes
@@ -261,7 +261,7 @@ class Information(Printable):
     def _require_covariance(self, *, finite: bool = False) -> None:
         """Raise if a prior's negative curvature leaves no covariance. Where the model failed, fields are just NaN."""
         estimate = self.estimate
-        if np.isfinite(estimate.axes.vectors).all():
+        if every(np.isfinite(estimate.axes.vectors)):
             return
         if np.isfinite(estimate.point.precision).all():
             raise UndefinedError(

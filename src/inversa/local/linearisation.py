@@ -4,18 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Namespace
-from ..linalg.cholesky import inverse_root, solve_positive
+from ..arrays import Array, every
+from ..linalg.cholesky import inverse_root
 from ..linalg.least_squares import Axes, principal_axes
 from ..problem.likelihood import Fit
-from ..problem.space import Space
 from .derivatives import identity, jacobian
+from .newton import newton, prior_terms
 from .objective import Objective
 
 # Below this relative pivot, the normal equations have lost too many digits.
 SAFE_PIVOT = 1e-7
-# Steps need some curvature even where a SciPy prior has none. It never reaches a reported covariance.
-_LEAST_CURVATURE = 0.01
 
 
 class Point(NamedTuple):
@@ -24,7 +22,7 @@ class Point(NamedTuple):
     Attributes:
         u: (k, size).
         cost: (k,) J.
-        outputs: (k, width).
+        outputs: (k, width). This and the next are empty if the objective is fused: see `complete`.
         jacobian: (k, N, width), by z and transposed.
         gradient: (k, size) of J / 2.
         precision: (k, size, size) the Fisher information plus the prior's curvature.
@@ -55,22 +53,6 @@ class Point(NamedTuple):
         return Point(*fields)
 
 
-def newton(
-    space: Space, whitened: Array, residual: Array, prior_gradient: Array, prior_curvature: Array, xp: Namespace = np
-) -> tuple[Array, Array, Array, Array, Array]:
-    """The last five fields of a `Point`, from the whitened Jacobian (k, N, width). It is pure, and runs under JAX too."""
-    gradient = prior_gradient - space.pull_back(whitened @ residual[..., None])[..., 0]
-    precision = space.pull_back_twice(whitened @ whitened.mT) + identity(space.size) * prior_curvature[..., None]
-    uphill, pivot = solve_positive(precision, gradient, xp)
-    return gradient, precision, -uphill, xp.vecdot(gradient, uphill), pivot
-
-
-def prior_terms(space: Space, u: Array) -> tuple[Array, Array]:
-    """The prior's gradient, and the curvature to take steps with."""
-    gradient, curvature = space.derivatives(u)
-    return gradient, np.where(space.flat, 0.0, curvature.clip(_LEAST_CURVATURE)) if space.densities else curvature
-
-
 def linearise(
     objective: Objective, u: Array, outputs: Array | None = None, *, ceiling: Array | float = np.inf
 ) -> Point:
@@ -79,13 +61,18 @@ def linearise(
     Give the `outputs` there if they are known. A member whose cost is not below `ceiling` gets no Jacobian, and NaN
     for all that follows from one.
     """
+    if objective.fused:
+        cost, gradient, *rest = objective.fused.linearise(objective.soundings, u)
+        if not every(wanted := cost < ceiling):
+            gradient, rest[2] = np.where(wanted[:, None], gradient, np.nan), np.where(wanted, rest[2], np.nan)
+        return Point(u, cost, u[:, :0], u[:, :0], gradient, *rest)
     space, z = objective.space, objective.working(u)
     if outputs is None:
         outputs = objective.outputs_at(z)
     fit = objective.likelihood.fit(outputs, objective.data)
     cost = fit.misfit + space.penalty(u)
     wanted = cost < ceiling
-    if np.count_nonzero(wanted) == len(u):
+    if every(wanted):
         slopes = jacobian(objective, z, outputs)
     else:
         slopes = np.full((*z.shape, outputs.shape[1]), np.nan)
@@ -102,11 +89,22 @@ def linearised_with(objective: Objective, u: Array, outputs: Array, slopes: Arra
 
 def _point(objective: Objective, u: Array, cost: Array, outputs: Array, slopes: Array, fit: Fit) -> Point:
     space, whitened = objective.space, objective.likelihood.whiten(slopes, fit.spread, objective.data)
-    return Point(u, cost, outputs, slopes, *newton(space, whitened, fit.residual, *prior_terms(space, u)))
+    kept = (u[:, :0], u[:, :0]) if objective.fused else (outputs, slopes)
+    return Point(u, cost, *kept, *newton(space, u, whitened, fit.residual))
+
+
+def complete(objective: Objective, point: Point) -> Point:
+    """The point with its outputs and Jacobian, which a fused objective does not keep."""
+    if point.outputs.shape[1]:
+        return point
+    z = objective.working(point.u)
+    outputs = objective.outputs_at(z)
+    return point._replace(outputs=outputs, jacobian=jacobian(objective, z, outputs))
 
 
 def whitened_jacobian(objective: Objective, point: Point) -> tuple[Array, Array]:
     """The whitened Jacobian by z (k, N, width), and the residual (k, width)."""
+    point = complete(objective, point)
     fit = objective.likelihood.fit(point.outputs, objective.data)
     return objective.likelihood.whiten(point.jacobian, fit.spread, objective.data), fit.residual
 
@@ -122,7 +120,7 @@ def posterior_axes(objective: Objective, point: Point, prior_curvature: Any = No
     vectors = inverse_root(precision)
     axes = Axes(vectors, np.zeros(point.u.shape, bool))
     safe = np.vecdot(vectors, vectors, axis=1) * precision.diagonal(0, 1, 2) < 1 / SAFE_PIVOT
-    if np.count_nonzero(safe) == safe.size:
+    if every(safe):
         return axes
 
     curvature = prior_terms(space, point.u)[1] if prior_curvature is None else prior_curvature

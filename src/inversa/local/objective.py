@@ -1,7 +1,7 @@
 """The cost of a batch of states: a problem together with its measurements."""
 
 import copy
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from ..problem.differences import Neighbourhood
 from ..problem.forward import Forward
 from ..problem.likelihood import Measurements
 from ..problem.problem import Problem
+
+if TYPE_CHECKING:
+    from .fused import Fused
 
 
 class Precision(NamedTuple):
@@ -50,10 +53,21 @@ class Objective:
         self.soundings = np.arange(len(data.y))
         self.errors: dict[int, Exception] = {}
         self.precisions: dict[int, Precision] = {}
+        self.fused: Fused | None = None
         #: Whether the Jacobian comes from differences.
         self.differenced = not (problem.differentiate or self.forward.compiled)
         n, m = problem.unknowns.size, self.likelihood.width
         require_memory(6 * n * (n + m), f"Dense algebra on {n:,} unknowns and {m:,} channels", "Use fewer of either.")
+
+    def fuse(self, capacity: int) -> None:
+        """Compile the step together with a JAX model, where that can be done. It pays for many soundings.
+
+        Objectives of up to `capacity` soundings share one compilation. Calls are then not all counted.
+        """
+        if self.forward.compiled:
+            from .fused import fuse
+
+            self.fused = fuse(self.problem, self.forward.compiled, self.data, capacity)
 
     @property
     def calls(self) -> int:

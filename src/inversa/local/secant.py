@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, every, some
 from ..problem.differences import inward
 from .control import safeguard
 from .linearisation import Point, linearised_with
@@ -56,15 +56,18 @@ def _coast(objective: Objective, point: Point, step: Array) -> tuple[Array, Arra
     for i in range(_MOST_STEPS):
         u = objective.space.nearest_inside(point.u + step, objective.data.offset)
         outputs = objective.outputs(u)
+        cost = objective.cost_of(u, outputs)
+        better = cost < least[members]
+        for best, values in ((best_u, u), (best_outputs, outputs), (least, cost)):
+            best[members[better]] = values[better]
+        # A step that did just what it promised has reached the minimum of a model that holds.
+        if not some(going := np.abs(point.cost - point.decrement - cost) > enough[members]):
+            break
         slopes = _updated(objective, point, u, outputs, from_true=i == 0)
         point = safeguard(objective, linearised_with(objective, u, outputs, slopes))
-        better = point.cost < least[members]
-        for best, values in ((best_u, u), (best_outputs, outputs), (least, point.cost)):
-            best[members[better]] = values[better]
-        going = point.decrement > enough[members]
-        if not going.any():
+        if not some(going := going & (point.decrement > enough[members])):
             break
-        if not going.all():
+        if not every(going):
             objective, point, members = objective.take(going), point.take(going), members[going]
         step = point.step
     return best_u, best_outputs

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, every, some
 from ..linalg.least_squares import Axes
 from .audit import escape, is_imprecise, learn_precision, probe
 from .descent import Settings, Stop, descend
-from .linearisation import Point, linearise, linearised_with, posterior_axes
+from .linearisation import Point, complete, linearise, linearised_with, posterior_axes
 from .objective import Objective
 from .secant import is_costly, onward, sketch
 from .status import Status
@@ -81,8 +81,8 @@ def _solution(objective: Objective, stop: Stop) -> Solution:
 def _audited(objective: Objective, solution: Solution, settings: Settings, first: Point, rounds: int = 0) -> Solution:
     """The solution with each status checked, and with the members that could go on taken further."""
     point, status, iterations, axes = solution
-    converged = status == Status.CONVERGED
-    if np.count_nonzero(converged) == len(status):
+    converged = status == int(Status.CONVERGED)
+    if every(converged):
         doubtful, bend = probe(objective, point, axes)
     else:
         doubtful, bend = status == Status.STALLED, np.zeros(len(status))
@@ -92,7 +92,7 @@ def _audited(objective: Objective, solution: Solution, settings: Settings, first
             part = solution.take(converged)
             doubtful[converged], bend[converged] = probe(objective.take(converged), part.point, part.axes)
     suspect = ~(np.abs(bend) < 0.3)
-    if not (objective.precisions or np.count_nonzero(doubtful | suspect) or np.count_nonzero(axes.null)):
+    if not (objective.precisions or some(doubtful) or some(suspect) or some(axes.null)):
         return solution
 
     restarts = _relearn(objective, solution, doubtful)
@@ -140,9 +140,10 @@ def _relearn(objective: Objective, solution: Solution, doubtful: Array) -> dict[
         if current[i]:
             status[i] = Status.IMPRECISE if is_imprecise(own, member.axes) else status[i]
             continue
-        slopes, agrees = learn_precision(own, member.point, member.axes)
+        at = complete(own, member.point)
+        slopes, agrees = learn_precision(own, at, member.axes)
         if agrees:
-            restarts[int(i)] = linearised_with(own, member.point.u, member.point.outputs, slopes)
+            restarts[int(i)] = linearised_with(own, at.u, at.outputs, slopes)
         else:
             status[i] = Status.WRONG_JACOBIAN
     return restarts

@@ -14,6 +14,8 @@ from .layout import Layout
 Failures = dict[int, Exception]
 """What the function raised, by row."""
 
+_FLOAT = np.dtype(float)
+
 
 class Expected(NamedTuple):
     """The shape of one state's result: (m,) for a prediction, (m, n) for a Jacobian."""
@@ -45,6 +47,8 @@ class Expected(NamedTuple):
                     f"{need}{', for each of the states' if leading else ''}."
                 )
             return values.reshape(shape)
+        if type(value) is np.ndarray:
+            return values
         values = values[(slice(None),) * len(leading) + (order(labels_of(value, len(leading)), self.channels, what),)]
         if len(self.shape) == 2 and len(self.state.blocks) == 1:
             values = values[..., order(labels_of(value, len(leading) + 1), next(iter(self.state)).coords, what)]
@@ -56,13 +60,13 @@ def call_each(binding: Binding, x: Array, inputs: dict[str, Array], expected: Ex
     shape = expected.shape
     values, failures = np.empty((len(x), *shape)), {}
     direct = binding.function if binding.plain and not inputs else None
-    for i, state in enumerate(x):
+    for i in range(len(x)):
         try:
-            value = direct(state) if direct else binding(state, row_of(inputs, i))
+            value = direct(x[i]) if direct else binding(x[i], row_of(inputs, i) if inputs else inputs)
         except Exception as error:
             value, failures[i] = np.nan, error
         else:
-            if type(value) is not np.ndarray or value.shape != shape or value.dtype.kind != "f":
+            if type(value) is not np.ndarray or value.shape != shape or value.dtype is not _FLOAT:
                 value = expected.conform(value, binding.what)
         values[i] = value
     return values, failures

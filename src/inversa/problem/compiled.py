@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,12 @@ from ..arrays import Array
 from ..errors import InputError
 from .binding import Binding, rows_of
 from .problem import Problem
+
+_DERIVED: WeakKeyDictionary[Problem, dict[str, Any]] = WeakKeyDictionary()
+
+
+class UntraceableError(InputError):
+    """A function uses NumPy or Python's `if` on the state."""
 
 
 def compiled_model(problem: Problem, size: int) -> "CompiledModel":
@@ -49,7 +56,7 @@ class CompiledModel:
     def jacobian(self, x: Array, inputs: dict[str, Array]) -> Any:
         """The transposed Jacobian (N, m)."""
         if self._given is None:
-            return self._automatic(x, inputs)
+            return self.automatic(self.prediction, x, inputs)
         n, given = self._state.size, self._given(x, inputs)
         if isinstance(given, dict):
             given = jnp.hstack(
@@ -58,25 +65,26 @@ class CompiledModel:
         if jnp.shape(given) != (self.size, n) and not (1 in (self.size, n) and jnp.size(given) == self.size * n):
             raise InputError(f"`jacobian` returned the shape {jnp.shape(given)} where {(self.size, n)} is needed.")
         given = jnp.reshape(given, (self.size, n)).T
-        return given if n == self._unknowns else jnp.concatenate([given, self._automatic(x, inputs)[n:]])
+        return (
+            given if n == self._unknowns else jnp.concatenate([given, self.automatic(self.prediction, x, inputs)[n:]])
+        )
 
-    def _automatic(self, x: Array, inputs: dict[str, Array]) -> Any:
-        def forwards() -> Any:
-            along = lambda direction: jax.jvp(lambda x: self.prediction(x, inputs), (x,), (direction,))[1]  # noqa: E731
-            return jax.vmap(along)(jnp.eye(len(x)))
+    def automatic(self, function: Callable[..., Any], x: Array, inputs: dict[str, Array]) -> Any:
+        """The transposed Jacobian of a function that calls the model, by the cheaper mode that it allows."""
 
-        def backwards() -> Any:
-            return jax.jacrev(self.prediction)(x, inputs).T
+        def forwards(x: Array) -> Any:
+            return jax.vmap(lambda along: jax.jvp(lambda x: function(x, inputs), (x,), (along,))[1])(jnp.eye(len(x)))
 
-        # Some models allow one mode only: a while loop has no reverse mode, and a custom VJP no forward mode.
-        first, second = (backwards, forwards) if len(x) > 2 * self.size else (forwards, backwards)
+        def backwards(x: Array) -> Any:
+            return jax.jacrev(function)(x, inputs).T
+
+        # A while loop has no reverse mode, and a custom VJP no forward mode.
+        if "custom_vjp_call" in str(jax.make_jaxpr(self.prediction)(x, inputs)):
+            return backwards(x)
         try:
-            jax.jit(first).lower()
-        except InputError:
-            raise
-        except (TypeError, ValueError):
-            return second()
-        return first()
+            return backwards(x) if len(x) > 2 * self.size else forwards(x)
+        except ValueError:
+            return forwards(x)
 
     def predict(self, x: Array, inputs: dict[str, Array]) -> Array:
         """F (k, m)."""
@@ -100,9 +108,7 @@ def batched(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def in_blocks(kernel: Callable[..., Any], x: Array, inputs: dict[str, Array], width: int) -> Array:
     """Run a batched kernel on blocks of one state or of `width`, so that it compiles for two sizes at most."""
-    for name, values in inputs.items():
-        if values.dtype.kind not in "biuf":
-            raise InputError(f"Input {name!r} must be numeric, because the model is compiled by JAX.")
+    require_numeric(inputs)
     width = min(max(width, 1), 128)
     with jax.enable_x64(True):
         if len(x) == 1:
@@ -116,12 +122,31 @@ def in_blocks(kernel: Callable[..., Any], x: Array, inputs: dict[str, Array], wi
         return np.concatenate(blocks)[: len(x)]
 
 
+def require_numeric(inputs: dict[str, Array]) -> None:
+    """Raise `InputError` for an input that JAX cannot take."""
+    for name, values in inputs.items():
+        if values.dtype.kind not in "biuf":
+            raise InputError(f"Input {name!r} must be numeric, because the model is compiled by JAX.")
+
+
+def compiled_derived(problem: Problem, name: str, x: Array, inputs: dict[str, Array]) -> Array | None:
+    """A derived quantity at states x (k, N), or None if JAX cannot trace it."""
+    binding, known = problem.derive[name], _DERIVED.setdefault(problem, {})
+    if name not in known:
+        known[name] = jax.jit(batched(lambda x, inputs: trace(binding, x, inputs).ravel()))
+    try:
+        return known[name] and in_blocks(known[name], x, inputs, 128)
+    except UntraceableError:
+        known[name] = None
+        return None
+
+
 def trace(binding: Binding, x: Array, inputs: dict[str, Array], *first: Array) -> Any:
     """Call a user's function on traced values, refusing one that would lose precision."""
     try:
         closed = jax.make_jaxpr(lambda x, inputs, *first: jnp.asarray(binding(x, inputs, *first)))(x, inputs, *first)
-    except jax.errors.JAXTypeError as error:
-        raise InputError(
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise UntraceableError(
             f"{binding.what} cannot be traced by JAX. Write it with jax.numpy, and jnp.where in place of `if`, "
             'or leave out backend="jax".'
         ) from error

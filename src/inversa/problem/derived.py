@@ -32,6 +32,12 @@ def derived_values(problem: Problem, layout: Layout, x: Array, inputs: dict[str,
     with problem.float64(), np.errstate(all="ignore"):
         for name, binding in problem.derive.items():
             span = layout[name].span
+            if problem.forward.backend == "jax":
+                from .compiled import compiled_derived
+
+                if (together := compiled_derived(problem, name, x, inputs)) is not None:
+                    values[:, span] = together
+                    continue
             for i, state in enumerate(x.copy()):
                 try:
                     values[i, span] = binding(state, row_of(inputs, i))

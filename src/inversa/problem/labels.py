@@ -34,6 +34,8 @@ def dimension_of(value: Any) -> str | None:
 
 def numbers(value: Any, what: str) -> Array:
     """A float64 copy of any array-like, with NaN where it is masked."""
+    if type(value) is np.ndarray and value.dtype.kind in "fiu":
+        return value.astype(float)
     try:
         if isinstance(value, Mapping):
             value = list(value.values())
@@ -90,7 +92,7 @@ def vector(value: Any, what: str, labels: Array | None = None, size: int | None 
     values = numbers(value, what)
     if values.ndim > 1:
         raise InputError(f"{what} must be a scalar or a vector, but its shape is {values.shape}. Flatten it.")
-    if values.ndim:
+    if values.ndim and labels is not None:
         values = values[order(labels_of(value), labels, what)]
     if size is None:
         return values

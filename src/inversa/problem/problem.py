@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, every
 from ..display import Printable, Summary, Table, listed
 from ..errors import InputError
 from .binding import Binding
@@ -158,7 +158,7 @@ class Problem(Printable):
         if not values.size:
             raise InputError("`y` is empty. Mark a channel that was not measured with NaN.")
         likelihood, present = self.likelihood(values.size), np.isfinite(values)
-        complete = np.count_nonzero(present) == values.size
+        complete = every(present)
         if not complete:
             require(~np.isinf(values[0]), values[0], "`y`", "finite, or NaN for a missing channel", self.noise.channels)
             values[~present] = 1.0

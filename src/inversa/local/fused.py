@@ -1,0 +1,139 @@
+"""For many soundings of a JAX model: the model, its Jacobian and the Gauss-Newton step, compiled as one.
+
+The soundings stay on the device. The host sends the states of those still going, and the kernel works through them
+in blocks that fit the cache, so Jacobians never reach main memory and one compilation serves any number.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from ..arrays import Array
+from ..problem.compiled import CompiledModel, UntraceableError, batched, require_numeric, trace
+from ..problem.likelihood import Likelihood, Measurements
+from ..problem.noise import Noise
+from ..problem.problem import Problem
+from .newton import newton
+
+
+class Traced:
+    """A problem's functions in a form that JAX can trace. `outputs` takes one state, and the others a batch."""
+
+    def __init__(self, problem: Problem, likelihood: Likelihood, model: CompiledModel) -> None:
+        self.space, self.scales, self.likelihood, self.model = problem.space, problem.scales, likelihood, model
+
+    def outputs(self, z: Array, inputs: dict[str, Array]) -> Any:
+        """The likelihood's outputs (width,) at one z (N,)."""
+        x = self.space.natural(z, jnp)
+        prediction = self.model.prediction(x, inputs)
+        if not self.likelihood.varying:
+            return prediction
+        scales = jnp.ones_like(prediction)
+        for binding, (_, index) in zip(self.scales, self.likelihood.groups, strict=True):
+            if binding:
+                scales = scales.at[index].set(trace(binding, x, inputs, prediction[index]))
+        return jnp.concatenate([prediction, jnp.log(scales)])
+
+    def linearise(self, data: Measurements, u: Array) -> tuple[Array, ...]:
+        """The cost, followed by what `newton` gives."""
+        z = self.space.working(u, data.offset, jnp)
+        fit = self.likelihood.fit(batched(self.outputs)(z, data.inputs), data, jnp)
+        slopes = batched(partial(self.model.automatic, self.outputs))(z, data.inputs)
+        whitened = self.likelihood.whiten(slopes, fit.spread, data, jnp)
+        return fit.misfit + self.space.penalty(u, jnp), *newton(self.space, u, whitened, fit.residual, jnp)
+
+    def respond(self, data: Measurements, z: Array, moved: Array) -> tuple[Array]:
+        """The whitened change in the outputs from z to `moved`, projected on the residual."""
+        before, after = (batched(self.outputs)(point, data.inputs) for point in (z, moved))
+        fit = self.likelihood.fit(before, data, jnp)
+        return (jnp.vecdot(fit.residual, self.likelihood.whiten(after - before, fit.spread, data, jnp)),)
+
+
+class Fused:
+    """The kernels of `Traced` for a set of soundings. They take the numbers of the members' soundings, then arrays."""
+
+    def __init__(self, kernels: "_Kernels", data: Measurements, capacity: int) -> None:
+        self._kernels, self._capacity = kernels, capacity
+        with jax.enable_x64(True):
+            own = jax.tree.map(
+                lambda values: self._padded(values) if len(values) > 1 else values, data._replace(y=None)
+            )
+            self._data = jax.device_put(own._replace(y=self._padded(data.y)))
+
+    def linearise(self, soundings: Array, u: Array) -> list[Array]:
+        return self._run(self._kernels.linearise, soundings, u)
+
+    def respond(self, soundings: Array, z: Array, moved: Array) -> Array:
+        return self._run(self._kernels.respond, soundings, z, moved)[0]
+
+    def _run(self, kernel: Callable[..., Any], soundings: Array, *arrays: Array) -> list[Array]:
+        count = len(arrays[0])
+        with jax.enable_x64(True):
+            results = kernel(self._data, count, *map(self._padded, (np.broadcast_to(soundings, count), *arrays)))
+            return [np.asarray(result)[:count] for result in results]
+
+    def _padded(self, values: Array) -> Array:
+        if len(values) == self._capacity:
+            return values
+        padded = np.empty((self._capacity, *values.shape[1:]), values.dtype)
+        padded[: len(values)], padded[len(values) :] = values, values[-1]
+        return padded
+
+
+class _Kernels:
+    def __init__(self, traced: Traced, width: int) -> None:
+        self.linearise, self.respond = (
+            jax.jit(partial(_in_blocks, f, width)) for f in (traced.linearise, traced.respond)
+        )
+
+
+_KERNELS: WeakKeyDictionary[Problem, dict[int, _Kernels | None]] = WeakKeyDictionary()
+
+
+def fuse(problem: Problem, model: CompiledModel, data: Measurements, capacity: int) -> Fused | None:
+    """The kernels for these soundings, with room for `capacity`. None if part of the problem must run on the host."""
+    require_numeric(data.inputs)
+    likelihood, known = problem.likelihood(data.y.shape[1]), _KERNELS.setdefault(problem, {})
+    if likelihood.size not in known:
+        known.setdefault(likelihood.size, _kernels(problem, likelihood, model, data))
+    kernels = known[likelihood.size]
+    return kernels and Fused(kernels, data, capacity * -(-len(data.y) // capacity))
+
+
+def _kernels(problem: Problem, likelihood: Likelihood, model: CompiledModel, data: Measurements) -> _Kernels | None:
+    ours = all(type(noise).__module__ == Noise.__module__ for noise, _ in likelihood.groups)
+    if problem.differentiate or problem.space.densities or likelihood.correlations or not ours:
+        return None
+    traced = Traced(problem, likelihood, model)
+    try:
+        with jax.enable_x64(True):
+            jax.eval_shape(traced.outputs, problem.space.offset, {name: rows[0] for name, rows in data.inputs.items()})
+    except UntraceableError:
+        return None
+    in_cache = min(max(2**15 // (problem.unknowns.size * likelihood.width), 2), 64)
+    return _Kernels(traced, in_cache if jax.default_backend() == "cpu" else sys.maxsize)
+
+
+def _in_blocks(kernel: Callable[..., Any], width: int, data: Measurements, count: Array, *arrays: Array) -> Any:
+    """The kernel on the first `count` rows of the arrays, of which the first holds the numbers of their soundings."""
+    capacity = len(arrays[0])
+    width = min(width, capacity)
+
+    def block(start: Array) -> Any:
+        soundings, *rows = (lax.dynamic_slice_in_dim(values, start, width) for values in arrays)
+        return kernel(data.take(soundings), *rows)
+
+    def fill(i: Array, results: Any) -> Any:
+        return jax.tree.map(
+            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, i * width, 0), results, block(i * width)
+        )
+
+    empty = jax.tree.map(lambda part: jnp.zeros((capacity, *part.shape[1:])), jax.eval_shape(block, 0))
+    return lax.fori_loop(0, (count + width - 1) // width, fill, empty)
