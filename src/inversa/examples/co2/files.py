@@ -4,10 +4,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from inversa.arrays import Array
 from inversa.errors import InputError
+from inversa.tables import read_columns
 
 from .absorption import even_step
 from .atmosphere import HPA_PER_ATM, Atmosphere, vertical_air
@@ -36,7 +36,7 @@ _SOLAR_LINES = {
 
 def read_spectrum(path: str | Path, window: tuple[float, float] = (0.0, np.inf)) -> tuple[Array, Array]:
     """The `wavenumber` (cm⁻¹) and `signal` columns of a CSV file, within a window. An empty signal is missing."""
-    wavenumber, signal = _read_columns(path, _SPECTRUM, may_be_empty=["signal"])
+    wavenumber, signal = _read_within(path, _SPECTRUM, may_be_empty=["signal"])
     inside = (window[0] <= wavenumber) & (wavenumber <= window[1])
     if np.isfinite(signal[inside]).sum() < 2:
         raise InputError(
@@ -56,7 +56,7 @@ def read_atmosphere(path: str | Path, surface_pressure: float) -> Atmosphere:
     The columns are `altitude_km`, `pressure_atm`, `temperature_K`, `air_density_cm3`, `co2_vmr`, `h2o_vmr` (mole
     fractions of moist air) and `slant_path_km`, the share of the path to the sun that each level stands for.
     """
-    altitude, pressure, temperature, density, co2, h2o, slant_path = _read_columns(path, _ATMOSPHERE)
+    altitude, pressure, temperature, density, co2, h2o, slant_path = _read_within(path, _ATMOSPHERE)
     if not np.all((np.diff(altitude) > 0) & (np.diff(pressure) < 0)):
         raise InputError(f"{path}: pressure must fall as altitude rises. Remove repeated or misplaced levels.")
     lowest, highest = HPA_PER_ATM * pressure[[-1, 0]]
@@ -79,29 +79,17 @@ def read_atmosphere(path: str | Path, surface_pressure: float) -> Atmosphere:
 
 def read_solar_lines(path: str | Path) -> SolarLines:
     """The columns `wavenumber`, `optical_depth`, `wing_width` and `doppler_width` of a CSV file."""
-    return SolarLines(*_read_columns(path, _SOLAR_LINES))
+    return SolarLines(*_read_within(path, _SOLAR_LINES))
 
 
-def _read_columns(
-    path: str | Path, limits: dict[str, tuple[float, float]], may_be_empty: Collection[str] = ()
-) -> Array:
-    """The named columns as the rows of an array, sorted by the first."""
-    try:
-        table = pd.read_csv(path, dtype=str, encoding="utf-8-sig").dropna(how="all")
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
-    table = table.rename(columns=lambda name: name.strip().lower())
-    columns = []
+def _read_within(path: str | Path, limits: dict[str, tuple[float, float]], may_be_empty: Collection[str] = ()) -> Array:
+    """The named columns, checked against their limits, as the rows of an array, sorted by the first."""
+    table = read_columns(path, list(limits))
     for name, (least, greatest) in limits.items():
-        if name.lower() not in table:
-            raise InputError(f"{path} has no column {name!r}. It needs {', '.join(limits)}.")
-        cells = table[name.lower()]
-        values = pd.to_numeric(cells, errors="coerce")
-        good = (np.isfinite(values) & values.between(least, greatest)) | (cells.isna() & (name in may_be_empty))
+        values = table[name]
+        good = (np.isfinite(values) & values.between(least, greatest)) | (values.isna() & (name in may_be_empty))
         if not good.all():
-            row = good.idxmin()
-            raise InputError(
-                f"{path}, row {row}: {name} is {cells[row]!r}, not a number from {least:g} to {greatest:g}."
-            )
-        columns.append(values.to_numpy(float))
-    return np.array(columns)[:, np.argsort(columns[0])]
+            line = good.idxmin()
+            found = "empty" if np.isnan(values[line]) else f"{values[line]:g}"
+            raise InputError(f"{path}, line {line}: {name} is {found}. Give a number from {least:g} to {greatest:g}.")
+    return table.sort_values(next(iter(limits))).to_numpy().T

@@ -37,7 +37,7 @@ class Reflection:
     xp: Namespace = np
 
     @classmethod
-    def build(cls, wavenumber: Array, atmosphere: Atmosphere) -> Reflection:
+    def build(cls, wavenumber: Array, atmosphere: Atmosphere) -> "Reflection":
         """The model of channels at these wavenumbers, in cm⁻¹, for a few layers of equal mass."""
         grid = np.arange(wavenumber[0] - 5 * _RESOLUTION, wavenumber[-1] + 5 * _RESOLUTION, 0.02)
         line_shape = np.exp(-(((grid[:, None] - wavenumber) / _RESOLUTION) ** 2) / 2)
