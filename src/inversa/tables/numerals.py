@@ -1,8 +1,10 @@
 """Numbers as they are written in a table: with a decimal point or comma, in groups of thousands, or not at all."""
 
+import copy
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -11,6 +13,8 @@ from ..arrays import Array
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "--"})
 
 _OTHER = {".": ",", ",": "."}
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}", re.ASCII)
+_DECIMAL = re.compile(r"-?(0|[1-9]\d{0,14})([.,]\d+([eE][-+]?\d{1,2})?|[eE][-+]\d{1,2})?", re.ASCII)
 _GROUPED = {
     decimal: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other}\s'’]\d{{3}})+(?:[{decimal}]\d*)?")
     for decimal, other in _OTHER.items()
@@ -78,6 +82,17 @@ class Numerals:
         if None in values:
             raise NumeralError(values.index(None), "is not a number. Leave the cell empty if there is no value.")
         return np.array(values, float)
+
+    def typed(self, cells: Array) -> Array:
+        """Integers or floats if the cells are plainly such, and otherwise the text as it is."""
+        if all(map(_INTEGER.fullmatch, cells)):
+            return cells.astype(np.int64)
+        filled = [cell for cell in cells if not is_missing(cell)]
+        if filled and all(map(_DECIMAL.fullmatch, filled)):
+            # A copy, because text that only looks like numbers must not settle how the measurements are read.
+            with suppress(NumeralError):
+                return copy.copy(self).convert(cells.tolist())
+        return cells
 
     def _settle(self, cells: Sequence[str], text: str) -> str | None:
         if "," not in text:

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..limits import require_memory
 from .header import Row, find_header, split
 from .names import Names
-from .numerals import NumeralError, Numerals
+from .numerals import NumeralError, Numerals, is_missing, number_in
 
 _HEAD_LINES = 200
 _LONGEST_LINE = 2**25
@@ -49,6 +49,7 @@ class CsvFile:
         if header is None:
             raise InputError(f"{self.path} is empty.")
         self._separator, self.columns, self._above = header
+        self._numerals = Numerals(self._separator)
 
     def find(self, names: Iterable[Any]) -> list[int | None]:
         """The column of each name, or None."""
@@ -74,32 +75,50 @@ class CsvFile:
         names = [repr(name[:40]) for name in self.columns if name]
         return f"Its columns are {listed(names, 12)}." if names else "It has no header."
 
+    def heading(self, column: int) -> str:
+        """A column's heading, or its number if it has none, for a message."""
+        return repr(self.columns[column]) if self.columns[column] else str(column + 1)
+
     def where(self, line: int, column: int) -> str:
         """A cell's place, for a message."""
-        return f"{self.path}, line {line}, column {repr(self.columns[column]) if self.columns[column] else column + 1}"
+        return f"{self.path}, line {line}, column {self.heading(column)}"
 
     def read(self, numbers: Sequence[int] = (), text: Sequence[int] = (), *, most: int | None = None) -> Cells:
         """These columns of every data row, or of the first `most`. A last row that totals the others is left out."""
-        numerals, parts, count = Numerals(self._separator), [], 0
+        parts, count = [], 0
         with self._opened() as stream:
             rows = islice(self._rows(stream), most)
             while part := list(islice(rows, _CELLS_AT_ONCE // len(self.columns) + 1)):
-                count, last = count + len(part), part[-1]
+                count, last, lines = count + len(part), part[-1], np.array([row.line for row in part])
                 require_memory(count * (len(numbers) + len(text)), f"The rest of {self.path}", "Save it as netCDF.")
-                words = np.array([[row.cells[j].strip() for j in text] for row in part], object)
-                parts.append(Cells(self._convert(numerals, part, numbers), words, np.array([row.line for row in part])))
+                values = self._convert([row.cells[j] for row in part for j in numbers], lines, numbers)
+                parts.append(
+                    Cells(values, np.array([[row.cells[j].strip() for j in text] for row in part], object), lines)
+                )
         if not parts:
             raise InputError(f"{self.path} has no rows of data. {self.contents}")
         cells = Cells(*map(np.concatenate, zip(*parts, strict=True)))
         return Cells(*(each[:-1] for each in cells)) if _is_total(last, cells.numbers) else cells
 
-    def _convert(self, numerals: Numerals, rows: list[Row], columns: Sequence[int]) -> Array:
-        cells = [row.cells[j] for row in rows for j in columns]
+    def numbers(self, text: Array, lines: Array, column: int) -> Array:
+        """The numbers in a column that was read as text."""
+        return self._convert(text.tolist(), lines, [column])[:, 0]
+
+    def is_numeric(self, text: Array) -> bool:
+        """Whether at least half of the values in a column that was read as text are numbers, judged by the first."""
+        values = [number_in(cell) for cell in islice(filterfalse(is_missing, text), 1000)]
+        return bool(values) and 2 * values.count(None) <= len(values)
+
+    def typed(self, text: Array) -> Array:
+        """A column that was read as text, as numbers if none of it would be lost. Codes such as 007 stay text."""
+        return self._numerals.typed(text)
+
+    def _convert(self, cells: list[str], lines: Array, columns: Sequence[int]) -> Array:
         try:
-            return numerals.convert(cells).reshape(len(rows), len(columns))
+            return self._numerals.convert(cells).reshape(len(lines), len(columns))
         except NumeralError as error:
             i, j = divmod(error.index, len(columns))
-            raise InputError(f"{self.where(rows[i].line, columns[j])}: {cells[error.index][:40]!r} {error}") from None
+            raise InputError(f"{self.where(lines[i], columns[j])}: {cells[error.index][:40]!r} {error}") from None
 
     def _rows(self, stream: TextIO) -> Iterator[Row]:
         width = len(self.columns)

@@ -1,0 +1,161 @@
+"""CSV files as people save them give the same numbers as clean ones, or a message that names the cause."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from inversa import InputError
+from inversa.tables import CsvFile, Names, read_columns
+
+NAMES = ["zenith_angle", "tb"]
+VALUES = [[10.5, 1234.5], [20.0, np.nan], [-3.0, 0.25]]
+
+SAVED = {
+    "clean": "id,zenith_angle,tb\na,10.5,1234.5\nb,20,\nc,-3,0.25\n",
+    "byte-order mark": "\ufeffzenith_angle,tb\r\n10.5,1234.5\r\n20,\r\n-3,0.25",
+    "old Mac line ends": "zenith_angle,tb\r10.5,1234.5\r20,NaN\r-3,0.25\r",
+    "decimal commas": "id;zenith_angle;tb\na;10,5;1234,5\nb;20;\nc;-3;0,25\n",
+    "thousands points": "zenith_angle;tb\n10,5;1.234,5\n20;n/a\n-3;0,25\n",
+    "thousands spaces": "zenith_angle;tb\n10,5;1\u00a0234,5\n20;NA\n−3;2,5E-01\n",
+    "thousands commas": 'zenith_angle,tb\n10.5,"1,234.5"\n20,#N/A\n-3,.25\n',
+    "quoted decimal commas": 'zenith_angle,tb\n"10,5","1234,5"\n20,\n-3,"0,25"\n',
+    "tabs": "zenith_angle\ttb\n10.5\t1234.5\n20\t\n-3\t0.25\n",
+    "numpy.savetxt": "# zenith_angle tb\n1.05e+01 1.2345e+03\n2.0e+01 nan\n-3.0e+00 2.5e-01\n",
+    "title": "Site 4, 21 June,\n,\nExported,2025\nzenith_angle,tb\n10.5,1234.5\n20,\n-3,0.25\n",
+    "separator line": "sep=;\nzenith_angle;tb\n10.5;1234.5\n20;\n-3;0.25\n",
+    "empty rows": "\nzenith_angle,tb\n\n10.5,1234.5\n,\n20,\n  \n-3,0.25\n,\n,\n",
+    "comments": "# by hand\nzenith_angle,tb\n10.5,1234.5\n# cloud\n20,\n-3,0.25\n",
+    "case, spaces and order": " TB , Zenith Angle \n1234.5, 10.5\n, 20\n0.25, -3\n",
+    "units in the headings": "zenith_angle (deg),tb [K]\n10.5,1234.5\n20,\n-3,0.25\n",
+    "units row": "id,zenith_angle,tb\n,deg,K\na,10.5,1234.5\nb,20,\nc,-3,0.25\n",
+    "group headings": "Details,Values,\nid,zenith_angle,tb\na,10.5,1234.5\nb,20,\nc,-3,0.25\n",
+    "totals row": "id,zenith_angle,tb\na,10.5,1234.5\nb,20,\nc,-3,0.25\nTotal,27.5,1234.75\n",
+    "trailing separators": "zenith_angle,tb,\n10.5,1234.5,\n20,,\n-3,0.25\n",
+    "line break in a cell": 'id,zenith_angle,tb\n"a\nb",10.5,1234.5\n#2,20,\nc,-3,0.25\n',
+}
+
+REFUSED = {
+    "": "is empty",
+    "zenith_angle,tb\n": "no rows of data",
+    "zenith_angle,t\n1,2\n": "no column for 'tb'.*'zenith_angle' and 't'",
+    "zenith_angle,tb,tb\n1,2,3\n": "'tb' more than once, in columns 2 and 3",
+    "title\n\nzenith_angle,tb\n1,2\n3,about 4\n": "line 5, column 'tb': 'about 4' is not a number",
+    "id,zenith_angle,tb\na,err,err\nb,1,2\n": "line 2, column 'zenith_angle'",
+    "zenith_angle,tb\n1,2\n3,1_0\n": "line 3, column 'tb'",
+    "zenith_angle,tb\n1.5,2.5\n3.5\n": "line 3: there (is|are) 1 cell",
+    "zenith_angle,tb\n1.5,2.5\n3,5,4,5\n": "line 3: there are 4 cells",
+    "zenith_angle\ttb\n20\t1,234\n": "line 2, column 'tb'.*decimal comma or a comma between thousands",
+    "zenith_angle;tb\n20,5;1.234\n": "line 2, column 'tb'.*between thousands",
+    'zenith_angle,tb,note\n1,2,"open\n3,4,x\n5,6,y\n': "line 2: a quotation mark",
+}
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "data.csv"
+
+    def save(text):
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return path
+
+    return save
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_files_as_people_save_them(saved, how):
+    np.testing.assert_array_equal(read_columns(saved(SAVED[how]), NAMES), VALUES)
+
+
+@pytest.mark.parametrize("text", REFUSED)
+def test_a_mistake_is_named(saved, text):
+    with pytest.raises(InputError, match=f"data.csv.*{REFUSED[text]}"):
+        read_columns(saved(text), NAMES)
+
+
+def test_the_index_is_the_line_in_the_file(saved):
+    assert read_columns(saved(SAVED["empty rows"]), NAMES).index.tolist() == [4, 6, 8]
+
+
+def test_a_last_row_named_total_stays_unless_it_is_the_sum(saved):
+    assert read_columns(saved("id,tb\ndirect,1\ndiffuse,2\ntotal,5\n"), ["tb"]).tb.tolist() == [1, 2, 5]
+
+
+def test_one_column_of_decimal_commas(saved):
+    assert read_columns(saved("tb\n1,5\n2,25\n3\n"), ["tb"]).tb.tolist() == [1.5, 2.25, 3]
+
+
+def test_other_encodings_and_missing_files(saved, tmp_path):
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        read_columns(saved("tb\n1\n".encode("utf-16")), ["tb"])
+    with pytest.raises(InputError, match=r"Cannot read .*absent\.csv"):
+        read_columns(tmp_path / "absent.csv", ["tb"])
+
+
+def test_a_file_longer_than_one_part(saved):
+    rows = "".join(f"{i};{i}\n" for i in range(70_000)) + "0,5;1,125\n"
+    table = read_columns(saved("zenith_angle;tb\n" + rows), NAMES)
+    assert len(table) == 70_001 and table.iloc[-1].tolist() == [0.5, 1.125]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "headings", "found"),
+    [
+        (["T", "t"], ["t", "T"], [[1], [0]]),
+        (["Tb", "tB"], ["TB"], [[], []]),
+        (["18.7V", "187V"], ["187v", "18.7v"], [[1], [0]]),
+        (["183+7", "183-7"], ["183 - 7", "183 + 7"], [[1], [0]]),
+        ([0.1 + 0.2, 1 / 3, 1.0], ["1", "0,3", "0.33333"], [[1], [2], [0]]),
+        ([6170.0, 6170.01], ["6170.005", "6170.010"], [[], [1]]),
+        ([-1, 1], ["1", "-1"], [[1], [0]]),
+    ],
+)
+def test_names_that_differ_stay_apart(wanted, headings, found):
+    assert Names(wanted).matches(headings) == found
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["7", "2014090612345678"], [7, 2014090612345678]),
+        (["36,6", "-2"], [36.6, -2.0]),
+        (["007", "12"], ["007", "12"]),
+        (["12E3", "1"], ["12E3", "1"]),
+        (["+4912345", "1"], ["+4912345", "1"]),
+        (["12345678901234567890", "1"], ["12345678901234567890", "1"]),
+    ],
+)
+def test_codes_stay_text(saved, cells, expected):
+    assert CsvFile(saved("a;b\n1;2\n")).typed(np.array(cells, object)).tolist() == expected
+
+
+@settings(max_examples=150, deadline=None)
+@given(
+    rows=st.lists(st.lists(st.floats(allow_infinity=False), min_size=2, max_size=2), min_size=1, max_size=6),
+    note=st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12),
+    style=st.sampled_from([(",", "."), (";", "."), (";", ","), ("\t", ".")]),
+    order=st.permutations([0, 1, 2]),
+    title=st.sampled_from(["", "Report\n\n", "# Exported 2025-01-02, 10:30\n"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_any_table_is_read_back_exactly(saved, rows, note, style, order, title, quoting):
+    separator, decimal = style
+    cells = [[*NAMES, "note"], *([*(repr(v).replace(".", decimal) for v in row), f"n{note}"] for row in rows)]
+    stream = io.StringIO()
+    csv.writer(stream, delimiter=separator, quoting=quoting).writerows([row[j] for j in order] for row in cells)
+    np.testing.assert_array_equal(read_columns(saved(title + stream.getvalue()), NAMES), rows)
+
+
+@settings(max_examples=400, deadline=None)
+@given(st.lists(st.sampled_from([*NAMES, *',;\t "#\n\n\r\0.-e12', "nan", "Total", "\ufeff"]), max_size=30))
+def test_any_text_is_read_or_refused(saved, pieces):
+    try:
+        file = CsvFile(saved("".join(pieces)), NAMES)
+        cells = file.read(numbers=[0], text=range(len(file.columns)))
+    except InputError as error:
+        assert "data.csv" in str(error)
+    else:
+        assert cells.text.shape == (len(cells.lines), len(file.columns))
