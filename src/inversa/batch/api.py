@@ -1,0 +1,129 @@
+"""`retrieve_many` and `infer_many`."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..local.api import require_problem, solver_settings
+from ..problem.derived import derived_layout
+from ..problem.layout import Layout
+from ..problem.problem import Problem
+from .agenda import spread
+from .chunk import screen
+from .retrieval import RetrievalJob
+from .run import run_batch
+from .soundings import Soundings
+
+
+def retrieve_many(
+    problem: Problem,
+    ys: Any,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    start: Any = None,
+    prior_mean: Any = None,
+    noise_sd: Any = None,
+    keep: Iterable[str] = (),
+    store: str | PathLike[str] | None = None,
+    client: Any = None,
+    workers: int | None = None,
+    progress: bool = True,
+    max_iterations: int = 500,
+    tolerance: float | None = None,
+    damped: bool = True,
+) -> xr.Dataset:
+    """What `retrieve` gives, for each of many soundings.
+
+    Args:
+        problem: The model, prior and noise.
+        ys: A row of channels for each sounding, with any leading dimensions: NumPy, pandas, xarray (read as it is
+            needed, if it comes from a file), or the path of a netCDF file or Zarr store with one variable.
+        inputs: Known values by name, each with a row per sounding. A scalar or a single row serves all.
+        start: A flat state or a dict of blocks, for all soundings or for each. An earlier batch's result will do.
+        prior_mean: The same for the mean of Gaussian blocks and the median of lognormal ones.
+        noise_sd: Replaces the noise's scale, and keeps its correlation: by sounding, by channel or by both.
+        keep: More variables, from `"cov"`, `"averaging_kernel"`, `"jacobian"`, `"prediction"`, `"residual"`,
+            `"at_bound"` and `"iterations"`.
+        store: A folder to write Zarr to as the run goes. The same call resumes from it.
+        client: A `dask.distributed.Client` to run on.
+        workers: Without a client, the cores to use; by default all. With 0 the model runs in the calling thread.
+        progress: Whether a run that takes more than two seconds shows a bar on standard error.
+        max_iterations: As for `retrieve`.
+        tolerance: As for `retrieve`.
+        damped: As for `retrieve`.
+
+    Returns:
+        `<name>` and `<name>_sd` for each block and derived quantity, `converged`, `status`, `reason`, `cost`, `p_value`
+        and `dofs`, along `sounding` or the leading dimensions of a labelled `ys`. The attribute `summary` counts the
+        statuses. If some soundings did not converge there is one `ConvergenceWarning`.
+
+    Raises:
+        StoreMismatchError: If `store` holds anything but this run. It is left as it is.
+        KeyboardInterrupt: On Ctrl-C. What is finished is in the store, or without one in its attribute `dataset`.
+    """
+    require_problem(problem)
+    solver_settings(max_iterations, tolerance, damped)
+    options = {"max_iterations": int(max_iterations), "tolerance": tolerance, "damped": bool(damped)}
+    soundings = Soundings(problem, ys, inputs, start, prior_mean, noise_sd)
+    job = RetrievalJob(problem, _layout(problem, soundings), soundings.channels, keep, options)
+    return run_batch(job, soundings, store, client, workers, progress)
+
+
+def infer_many(
+    problem: Problem,
+    ys: Any,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    start: Any = None,
+    prior_mean: Any = None,
+    noise_sd: Any = None,
+    keep: Iterable[str] = (),
+    store: str | PathLike[str] | None = None,
+    client: Any = None,
+    workers: int | None = None,
+    progress: bool = True,
+    method: str = "auto",
+    ess: int = 1000,
+    max_calls: int | None = None,
+    seed: int = 0,
+) -> xr.Dataset:
+    """A verdict on the Gaussian answer, and the true mean and sd, for each of many soundings.
+
+    The arguments are those of `retrieve_many` and `infer`. `max_calls` holds for each sounding. Sampling stops once the
+    Gaussian answer is shown to be adequate, and goes on to `ess` draws only where it is not.
+
+    Returns:
+        The variables of `retrieve_many`, where `<name>`, `<name>_sd` and `cov` are now the posterior's moments. Also
+        `gaussian_ok`, `<name>_gaussian_ok`, `reliable`, `ess`, `log_evidence`, `modes` (their number), `calls` and
+        each sounding's own `seed`. If some are not reliable there is one `ReliabilityWarning`.
+    """
+    from ..posterior.examine import require_options
+    from .inference import InferenceJob
+
+    require_problem(problem)
+    require_options(method, ess, max_calls, seed)
+    options = {"method": method, "ess": int(ess), "max_calls": max_calls and int(max_calls), "seed": int(seed)}
+    soundings = Soundings(problem, ys, inputs, start, prior_mean, noise_sd)
+    job = InferenceJob(problem, _layout(problem, soundings), soundings.channels, keep, options)
+    return run_batch(job, soundings, store, client, workers, progress)
+
+
+def _layout(problem: Problem, soundings: Soundings) -> Layout:
+    """The blocks and derived quantities. Their shapes are learnt at the first state where all have a value."""
+    if not (problem.derive and soundings.count):
+        return problem.state
+    space, rng, errors = problem.space, np.random.default_rng(0), []
+    for row in spread(np.arange(soundings.count), 24).tolist():
+        chunk = soundings.read(row, row + 1)
+        _, data, starts, _ = screen(problem, chunk)
+        for u in (*starts, *space.nearest_inside(space.centre + rng.standard_normal((1, space.size)))):
+            try:
+                return derived_layout(
+                    problem, space.state(u[None], data.offset if len(starts) else None)[0], chunk.named("inputs")
+                )
+            except Exception as error:
+                errors.append(error)
+    raise errors[0]

@@ -1,0 +1,90 @@
+"""The job of `infer_many`."""
+
+import numpy as np
+import xxhash
+
+from ..arrays import Array
+from ..local.estimate import Estimate
+from ..local.solver import solve
+from ..local.status import Status
+from ..posterior.examine import DEFAULT_BUDGET, examine
+from ..posterior.result import Posterior
+from ..problem.forward import BudgetExhausted
+from ..problem.likelihood import Measurements
+from ..store.schema import Column
+from .job import Answer, Job, quantities, scalar
+from .retrieval import diagnostics, errors_of
+
+
+class InferenceJob(Job):
+    """Retrieves each sounding, checks the Gaussian answer, and samples on only where that is in doubt."""
+
+    name = "infer_many"
+
+    def fixed_columns(self) -> list[tuple[str, Column]]:
+        return [
+            *super().fixed_columns(),
+            ("gaussian_ok", scalar(bool, "whether the Gaussian answer was shown to be adequate")),
+            *((f"{b.name}_gaussian_ok", scalar(bool, f"the same for {b.name} alone")) for b in self.layout),
+            ("reliable", scalar(bool, "whether the sample passed its own checks")),
+            ("ess", scalar(float, "effective number of draws", units="1")),
+            ("log_evidence", scalar(float, "log density of the measurement under the prior")),
+            ("modes", scalar(np.int32, "number of modes")),
+            ("calls", scalar(np.int64, "calls of the model")),
+            ("seed", scalar(np.int64, "seed of this sounding's random numbers")),
+        ]
+
+    def answer(self, data: Measurements, starts: Array) -> Answer:
+        options, seed = self.options, _own_seed(self.options["seed"], data)
+        objective = self.objective(data, options["max_calls"] or DEFAULT_BUDGET)
+        try:
+            solution = solve(objective, starts)
+        except BudgetExhausted:
+            spent = {"status": Status.MAX_ITERATIONS, "calls": objective.calls, "seed": seed}
+            return Answer(_rows(spent), {}, {0: "The budget ran out before the mode was found. Raise `max_calls`."})
+        errors = errors_of(objective, solution)
+        columns = diagnostics(Estimate(objective, solution.point, solution.axes), solution, self.keep)
+        try:
+            posterior = examine(objective, solution, method=options["method"], ess=options["ess"], seed=seed)
+        except Exception as error:
+            # The retrieval stands, and the sounding is not `reliable`.
+            return Answer(columns | _rows({"calls": objective.calls, "seed": seed}), {0: error} | errors, {})
+        figures = {
+            "gaussian_ok": posterior.verdict.ok,
+            **{f"{block.name}_gaussian_ok": posterior.verdict[block.name].ok for block in self.layout},
+            **{name: getattr(posterior, name) for name in ("reliable", "ess", "log_evidence", "calls")},
+            "modes": len(posterior.modes),
+            "seed": seed,
+        }
+        mean, sd = _moments(posterior)
+        if "cov" in self.keep:
+            rescale = np.nan_to_num(sd[: len(posterior.cov)] / np.sqrt(posterior.cov.diagonal()), nan=1.0)
+            figures["cov"] = posterior.cov * np.outer(rescale, rescale)
+        columns |= quantities(self.layout, mean[None], sd[None]) | _rows(figures)
+        return Answer(columns, errors, {} if posterior.reliable else {0: " ".join(posterior.doubts)})
+
+
+def _rows(values: dict[str, object]) -> dict[str, Array]:
+    return {name: np.asarray(value)[None] for name, value in values.items()}
+
+
+def _own_seed(seed: int, data: Measurements) -> int:
+    """One that depends on the measurement and not on its place. With one seed for all, errors would not average out."""
+    return xxhash.xxh3_64_intdigest(str(int(seed)).encode() + data.y.tobytes()) >> 11
+
+
+def _moments(posterior: Posterior) -> tuple[Array, Array]:
+    """The mean and sd of every quantity.
+
+    Where the Gaussian passed, few draws were made. The verdict's own estimates are then the more exact, since they use
+    the Gaussian as a control variate.
+    """
+    marginals = [posterior[block.name] for block in posterior.layout]
+    mean, sd = (np.hstack([getattr(marginal, name) for marginal in marginals]) for name in ("mean", "sd"))
+    checks = posterior.verdict.checks
+    controlled = posterior.verdict.ok & ~posterior.layout.logarithmic
+    shift, ratio, _ = checks.measures
+    return (
+        np.where(controlled, checks.gaussian_mean + shift * checks.gaussian_sd, mean),
+        np.where(controlled, ratio * checks.gaussian_sd, sd),
+    )

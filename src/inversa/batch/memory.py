@@ -1,0 +1,42 @@
+"""A batch's results in memory, for a run without a store."""
+
+import xarray as xr
+
+from ..arrays import Array
+from ..limits import require_memory
+from ..store.schema import Columns, Schema
+
+
+class Memory:
+    """Takes results as a `BatchStore` does."""
+
+    def __init__(self, schema: Schema) -> None:
+        require_memory(
+            schema.count * schema.nbytes / 8,
+            f"The results of {schema.count:,} soundings",
+            "Give `store`, or less `keep`.",
+        )
+        self._schema = schema
+        self._columns = {name: column.blank(schema.count) for name, column in schema.columns.items()}
+
+    def read(self, name: str) -> Array:
+        return self._columns[name]
+
+    def write(self, start: int, columns: Columns) -> None:
+        for name, values in columns.items():
+            self._columns[name][start : start + len(values)] = values
+
+    def flush(self, *, when_due: bool = False) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+    def dataset(self) -> xr.Dataset:
+        schema, variables = self._schema, {}
+        for name, column in schema.columns.items():
+            sizes = schema.sizes | column.sizes
+            values = self._columns[name].reshape(tuple(sizes.values()))
+            # Without `fastpath`, xarray would search the text for dates.
+            variables[name] = xr.Variable(tuple(sizes), values, column.attrs, fastpath=True)
+        return xr.Dataset(variables, schema.coords, schema.attrs)

@@ -1,0 +1,78 @@
+"""The job of `retrieve_many`."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..local.descent import Settings
+from ..local.estimate import Estimate
+from ..local.objective import Objective
+from ..local.solver import Solution, solve
+from ..local.status import Status
+from ..problem.layout import Layout
+from ..problem.likelihood import Measurements
+from ..problem.problem import Problem
+from ..store.schema import Columns
+from .job import Answer, Job, quantities
+
+# A compiled model runs in threads, but its derived quantities are plain functions that may reuse their arrays.
+_DERIVING = threading.Lock()
+
+
+def soundings_per_step(problem: Problem, channels: int) -> int:
+    """How many soundings to solve together, so that their Jacobians stay in the cache."""
+    n = problem.unknowns.size
+    return 2 ** int(np.log2(np.clip(2**18 / (n * (channels + n)), 1, 1024)))
+
+
+class RetrievalJob(Job):
+    """Finds each sounding's mode, and the Gaussian about it. The options are those of the solver's `Settings`."""
+
+    name = "retrieve_many"
+
+    def __init__(self, problem: Problem, layout: Layout, channels: int, keep: Any, options: dict[str, Any]) -> None:
+        super().__init__(problem, layout, channels, keep, options)
+        self.step = soundings_per_step(problem, channels)
+
+    def answer(self, data: Measurements, starts: Array) -> Answer:
+        objective = self.objective(data)
+        solution = solve(objective, starts, Settings(**self.options))
+        estimate = Estimate(objective, solution.point, solution.axes)
+        x, sd = estimate.unknowns[:, : estimate.n], estimate.unknowns_sd[:, : estimate.n]
+        if self.problem.derive:
+            estimate.layout = self.layout
+            with _DERIVING:
+                x, sd = np.hstack([x, estimate.derived[0]]), np.hstack([sd, estimate.sd_of(*estimate.derived_spread)])
+        if (failed := np.isnan(solution.point.cost)).any():
+            # The start is no answer, and would bias a mean over the batch.
+            x = np.where(failed[:, None], np.nan, x)
+        columns = quantities(self.layout, x, sd) | diagnostics(estimate, solution, self.keep)
+        return Answer(columns, errors_of(objective, solution), {})
+
+
+def diagnostics(estimate: Estimate, solution: Solution, keep: list[str]) -> Columns:
+    """The variables that describe the mode."""
+    objective, point, n = estimate.objective, solution.point, estimate.n
+    data, m = objective.data, objective.likelihood.size
+    optional: dict[str, Callable[[], Array]] = {
+        "cov": lambda: estimate.cov,
+        "averaging_kernel": lambda: estimate.averaging_kernel,
+        "jacobian": lambda: point.jacobian[:, :n, :m].mT / estimate.slope[:, None, :n],
+        "prediction": lambda: point.outputs[:, :m],
+        "residual": lambda: np.where(
+            True if data.present is None else data.present, data.y - point.outputs[:, :m], np.nan
+        ),
+        "at_bound": lambda: estimate.space.at_bound(objective.working(point.u))[:, :n],
+        "iterations": lambda: solution.iterations,
+    }
+    fixed = {"status": solution.status, "cost": point.cost, "p_value": estimate.p_value, "dofs": estimate.dofs}
+    return fixed | {name: optional[name]() for name in keep}
+
+
+def errors_of(objective: Objective, solution: Solution) -> dict[int, Exception]:
+    """What the model raised for the soundings that it kept from converging."""
+    harmless = (Status.CONVERGED, Status.NO_DATA)
+    return {row: error for row, error in objective.errors.items() if solution.status[row] not in harmless}

@@ -1,0 +1,1 @@
+"""Results on disk: batches in Zarr, single results in netCDF."""
