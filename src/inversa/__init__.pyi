@@ -1,4 +1,5 @@
 from . import covariance as covariance
+from . import plot as plot
 from .analysis.budget import ErrorBudget as ErrorBudget
 from .analysis.budget import error_budget as error_budget
 from .analysis.kernels import BlockKernel as BlockKernel
@@ -49,4 +50,5 @@ from .problem.priors import Joint as Joint
 from .problem.priors import LogNormal as LogNormal
 from .problem.priors import Uniform as Uniform
 from .problem.problem import Problem as Problem
+from .report import write_report as write_report
 from .store.batches import StoreMismatchError as StoreMismatchError

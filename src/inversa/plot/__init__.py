@@ -1,6 +1,6 @@
 """Plots of results. Each takes Matplotlib axes as `ax`, or makes a new figure, and returns the axes."""
 
-from .batches import batch, outcomes
+from .batches import batch, fit_tests, troubles
 from .content import directions, kernel_matrix
 from .measurement import fit, residuals
 from .posteriors import corner, marginal, marginals
@@ -14,11 +14,12 @@ __all__ = [
     "cost",
     "directions",
     "fit",
+    "fit_tests",
     "kernel_matrix",
     "kernels",
     "marginal",
     "marginals",
-    "outcomes",
     "profile",
     "residuals",
+    "troubles",
 ]

@@ -15,7 +15,6 @@ from .style import (
     GREY,
     INK,
     PALE,
-    RED,
     WIDE,
     dots,
     full_numbers,
@@ -24,6 +23,7 @@ from .style import (
     legend,
     one_axes,
     place,
+    rug,
 )
 
 _FEW = 60
@@ -96,6 +96,4 @@ def _joined(where: Array, values: Array) -> tuple[Array, Array]:
 
 def _mark_missing(ax: Axes, result: Retrieval, where: Array) -> None:
     if count := int((missing := np.isnan(result.y)).sum()):
-        marks = {"ls": "none", "marker": "|", "ms": 7, "color": RED, "rasterized": count > DENSE}
-        name = f"{counted(count, 'channel')} missing"
-        ax.plot(where[missing], np.full(count, 0.02), transform=ax.get_xaxis_transform(), label=name, **marks)
+        rug(ax, where[missing], f"{counted(count, 'channel')} missing")

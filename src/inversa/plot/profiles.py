@@ -150,6 +150,7 @@ def kernels(result: Any, name: str | None = None, ax: Axes | None = None, *, ver
     divisor = next((d for d in (20, 10, 5, 2) if largest * d < 1.2), 1) if largest else 1
     total = "row sum" if divisor == 1 else f"row sum / {divisor}"
     frame.line(kernel.sum(axis=1) / divisor, color=INK, ls="--", lw=1.2, label=total)
+    (frame.ax.axvline if frame.vertical else frame.ax.axhline)(0, color=GREY, lw=0.6, zorder=0)
     frame.value_axis.set_label_text(f"averaging kernel of {text(block.name)}")
     along = frame.ax.yaxis if frame.vertical else frame.ax.xaxis
     bar = frame.ax.figure.colorbar(colours, ax=frame.ax, aspect=30, pad=0.03)

@@ -168,7 +168,7 @@ def _curve(ax: Axes, cut: Slice, ends: Array, calls: int, steps: Array, peaks: A
     ax.plot(_natural(cut, steps)[:, 0], visited - lowest, **_STEPS | {"ls": ":"})
     _name_start(ax, (_natural(cut, steps)[0, 0], visited[0] - lowest))
     if len(peaks) > 1:
-        ax.plot(_natural(cut, peaks)[:, 0], np.ones(len(peaks)), transform=ax.get_xaxis_transform(), **MODE)
+        ax.plot(_natural(cut, peaks)[:, 0], np.full(len(peaks), 0.96), transform=ax.get_xaxis_transform(), **MODE)
     ax.set(xlim=where[[0, -1]], ylabel=_EXCESS)
     _cost_scale(ax, np.nanmax(np.r_[values, visited]) - lowest)
 

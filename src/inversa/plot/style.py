@@ -98,6 +98,13 @@ def note(ax: Axes, message: str) -> Axes:
     return ax
 
 
+def rug(ax: Axes, where: Array, name: str) -> None:
+    """Mark places along the bottom of the axes where something is lacking."""
+    marks: dict[str, Any] = {"ls": "none", "marker": "|", "ms": 7, "color": RED, "rasterized": len(where) > DENSE}
+    ax.plot(where, np.full(len(where), 0.02), transform=ax.get_xaxis_transform(), label=name, **marks)
+    ax.margins(y=0.08)
+
+
 def is_ordered(block: Block) -> bool:
     """Whether a vector's elements lie along a scale, so that a line may join them."""
     return block.size > 3 if block.coords is None else block.size > 1 and block.coords.dtype.kind in "iufM"
@@ -128,13 +135,12 @@ def place(block: Block, axis: Any) -> Array:
     return np.arange(block.size)
 
 
-def name_ticks(axis: Any, names: Sequence[object], most: int = _MOST_NAMES, where: Any = None) -> None:
+def name_ticks(axis: Any, names: Sequence[object] | Array, most: int = _MOST_NAMES, where: Any = None) -> None:
     """Put names at these places, by default 0, 1, 2, …. Those that would crowd the one before are left out."""
     where = np.arange(len(names)) if where is None else np.asarray(where)
-    shown = [0]
-    for i in range(1, len(names)):
-        if where[i] - where[shown[-1]] >= (where[0] + where[-1] + 1) / most:
-            shown.append(i)
+    shown, room = [0], (where[0] + where[-1] + 1) / most
+    while (following := int(np.searchsorted(where, where[shown[-1]] + room))) < len(where):
+        shown.append(following)
     texts = [text(names[i], 28) for i in shown]
     crowded = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > 30
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}

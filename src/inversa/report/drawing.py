@@ -1,0 +1,56 @@
+"""Turns pictures into images inside the page. It uses no pyplot, so the user's backend and figures are untouched."""
+
+import base64
+import io
+import warnings
+from typing import NamedTuple
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+from ..errors import UndefinedError
+from .parts import Picture
+
+# In inches. A wide picture is laid out again at the small size, so that its text stays legible on a phone.
+_SMALL, _WIDE, _PANEL = (4.5, 3.3), (9.3, 3.0), 1.45
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "inversa",
+    "font.size": 9.5,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Helvetica", "Arial"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#555555",
+    "savefig.dpi": 130,
+}
+
+
+class Image(NamedTuple):
+    """An SVG as a data URL, and its size in CSS pixels."""
+
+    url: str
+    width: int
+    height: int
+
+
+def images_of(picture: Picture) -> list[Image] | str:
+    """The image, followed by one for narrow screens if it is wide. Or else why it does not exist."""
+    side = _PANEL * picture.grid + 1.3
+    sizes = [(side, side)] if picture.grid > 1 else [_WIDE, _SMALL] if picture.wide else [_SMALL]
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The browser draws the text, with fonts of its own for any script.
+        warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does not support")
+        figure = Figure(sizes[0], layout="constrained")
+        try:
+            picture.draw(ax=figure.subplots(picture.grid, picture.grid))
+        except UndefinedError as error:
+            return str(error)
+        return [_image(figure, size) for size in sizes]
+
+
+def _image(figure: Figure, size: tuple[float, float]) -> Image:
+    figure.set_size_inches(*size)
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
+    url = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    return Image(url, round(96 * size[0]), round(96 * size[1]))

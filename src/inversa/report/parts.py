@@ -1,0 +1,56 @@
+"""What a report is made of. All text here is plain, and the template escapes it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from ..display import Table
+
+Tone = Literal["good", "caution", "bad", "plain"]
+
+
+class Picture(NamedTuple):
+    """A plot that is yet to be drawn.
+
+    Attributes:
+        title: What it shows, in a few words.
+        caption: How to read it.
+        draw: Takes the axes as `ax`.
+        wide: Whether it spans the page.
+        grid: The rows and columns of its axes, if it has several.
+    """
+
+    title: str
+    caption: str
+    draw: Callable[..., Any]
+    wide: bool = False
+    grid: int = 1
+
+
+class Card(NamedTuple):
+    """One headline number."""
+
+    name: str
+    value: str
+    units: str | None
+    remark: str
+
+
+class Section(NamedTuple):
+    """A heading, then paragraphs and tables, then pictures."""
+
+    heading: str
+    parts: Sequence[str | Table] = ()
+    pictures: Sequence[Picture] = ()
+
+
+class Account(NamedTuple):
+    """All that is told of one result: the verdict and the answer first, then what explains them."""
+
+    tone: Tone
+    headline: str
+    reasons: Sequence[str]
+    cards: Sequence[Card]
+    sections: Sequence[Section]
+
+
+MOST_CARDS = 6
