@@ -100,7 +100,7 @@ def test_the_script_prints_the_column_on_both_back_ends(capsys):
         ({"surface_pressure": [0.94]}, "surface pressure"),
         ({"max_path_difference": [-1]}, "in cm"),
         ({"field_of_view": [2.4]}, "radians"),
-        ({"atmosphere": [TCCON / "solar_lines.csv"]}, "no column 'altitude_km'"),
+        ({"atmosphere": [TCCON / "solar_lines.csv"]}, "no column for 'altitude_km'"),
         ({"atmosphere": ["absent.csv"]}, "absent.csv"),
     ],
 )
