@@ -52,3 +52,5 @@ from .problem.priors import Uniform as Uniform
 from .problem.problem import Problem as Problem
 from .report import write_report as write_report
 from .store.batches import StoreMismatchError as StoreMismatchError
+from .store.single import load as load
+from .store.single import save as save

@@ -1,0 +1,1 @@
+"""Error analysis: what follows from the linearisation of a finished `Information` or `Retrieval`."""

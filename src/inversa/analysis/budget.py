@@ -1,0 +1,161 @@
+"""The posterior covariance of a quantity, split by the source of the error."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..display import Printable, Summary, Table
+from ..errors import UndefinedError
+from ..local.information import Information
+from ..local.quantity import coordinates
+from ..problem.layout import Block
+from .target import Target, caveats, labelled
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ErrorBudget(Printable):
+    """Covariances (j, j) in the user's units, which add up to `total`. They are matrices for a scalar too.
+
+    Attributes:
+        block: The name, units and coordinates of the quantity.
+        elements: A name for each of its elements.
+        total: Its posterior covariance.
+        parts: Every part by its label: `noise`, `smoothing`, `interference: NAME`, `parameter: NAME` and
+            `correlation`. A quantity that reads several independent blocks has a `smoothing: NAME` for each.
+    """
+
+    block: Block
+    elements: list[str]
+    total: Array
+    parts: dict[str, Array]
+    notes: list[str]
+
+    @property
+    def noise(self) -> Array:
+        """G Sₑ Gᵀ."""
+        return self.parts["noise"]
+
+    @property
+    def smoothing(self) -> Array:
+        """(A − 1) Sₐ (A − 1)ᵀ, from the blocks that the quantity itself is made of."""
+        return sum(self._of_kind("smoothing").values(), np.zeros_like(self.total))
+
+    @property
+    def interference(self) -> dict[str, Array]:
+        """A Sₐ Aᵀ from each other block, by name."""
+        return self._of_kind("interference")
+
+    @property
+    def parameters(self) -> dict[str, Array]:
+        """G K_b S_b K_bᵀ Gᵀ from each parameter, by name."""
+        return self._of_kind("parameter")
+
+    @property
+    def correlation(self) -> Array:
+        """What prior correlations between those sources add. It can be negative."""
+        return self.parts.get("correlation", np.zeros_like(self.total))
+
+    def _of_kind(self, kind: str) -> dict[str, Array]:
+        return {label.partition(": ")[2]: part for label, part in self.parts.items() if label.startswith(kind)}
+
+    @property
+    def variance(self) -> "pd.DataFrame":
+        """A row per element, and a column per part and for the `total`."""
+        import pandas as pd
+
+        columns = {label: part.diagonal() for label, part in (self.parts | {"total": self.total}).items()}
+        return pd.DataFrame(columns, index=self.elements).rename_axis(columns="source")
+
+    @property
+    def sd(self) -> "pd.DataFrame":
+        """The roots of `variance`, which add in quadrature. A negative `correlation` keeps its sign."""
+        variance = self.variance
+        return variance.abs() ** 0.5 * np.sign(variance)
+
+    @property
+    def share(self) -> "pd.DataFrame":
+        """Each part's share of the total variance."""
+        variance = self.variance
+        return variance.div(variance["total"], axis=0)
+
+    def summary(self) -> Summary:
+        sd, units = self.sd, f" ({self.block.units})" if self.block.units else ""
+        if len(sd) == 1:
+            shares = self.share.iloc[0]
+            rows = [[label, f"{value:z.3g}", f"{shares[label]:z.1%}"] for label, value in sd.iloc[0].items()]
+            table = Table(["source", f"sd{units}", "share of variance"], rows)
+        else:
+            table = Table([f"sd{units}", *sd], [[name, *(f"{v:z.3g}" for v in row)] for name, row in sd.iterrows()])
+        notes = ["The parts add in quadrature."]
+        if "correlation" in self.parts:
+            notes.append("`correlation` comes from prior correlations between sources, and subtracts where negative.")
+        return Summary(f"Error budget of {self.block.name}", [table, " ".join(notes), *self.notes])
+
+    def to_xarray(self) -> Any:
+        """A `Dataset` of `sd` and `share` along `source`."""
+        import xarray as xr
+
+        sd = self.sd
+        variables = {
+            "sd": labelled(self.block, sd.to_numpy().T, self.block.units, ("source",)),
+            "share": labelled(self.block, self.share.to_numpy().T, "1", ("source",)),
+        }
+        return xr.Dataset(variables, coordinates([self.block]) | {"source": list(sd)}, {"quantity": self.block.name})
+
+
+def error_budget(result: Information, name: str | None = None) -> ErrorBudget:
+    """Where the error of a quantity comes from: noise, smoothing, each other block and each parameter.
+
+    Args:
+        result: From `retrieve` or `information`.
+        name: A block or derived quantity. By default, the whole state.
+    """
+    target = Target(result, name).require_determined("error budget")
+    estimate = result.estimate
+    problem, curvature = estimate.problem, estimate.prior_curvature[0]
+    if (curvature < 0).any():
+        raise UndefinedError("The prior curves the wrong way at this state, so there is no smoothing error.")
+
+    # The prior is independent in each coordinate u, and each leaves the error Ŝ Λ₀^(1/2).
+    root = target.root
+    by_prior = root @ estimate.axes.root[0] * np.sqrt(curvature)
+    own = [block.name for block in problem.state if target.slopes[:, block.span].any()]
+    parts = {"noise": _square(target.by_noise)}
+    for _, rows, span in estimate.space.parts():
+        blocks = [block for block in problem.unknowns if rows.start <= block.start < rows.stop]
+        sources, joint = _sources(blocks, own, problem.state), _square(by_prior[:, span])
+        if len(sources) == 1:
+            parts |= dict.fromkeys(sources, joint)
+            continue
+        error = target.kernel - target.slopes
+        for label, members in sources.items():
+            alone = np.zeros_like(error)
+            for block in members:
+                alone[:, block.span] = error[:, block.span]
+            parts[label] = _square(target.by_coordinates(alone))
+        parts["correlation"] = parts.get("correlation", 0.0) + joint - sum(parts[label] for label in sources)
+
+    kinds = ["noise", "smoothing", "interference", "parameter", "correlation"]
+    labels = sorted(parts, key=lambda label: kinds.index(label.partition(":")[0]))
+    single = sum(label.startswith("smoothing") for label in labels) == 1
+    parts = {"smoothing" if single and label.startswith("smoothing") else label: parts[label] for label in labels}
+    return ErrorBudget(target.block, target.elements, _square(root), parts, caveats(result))
+
+
+def _sources(blocks: list[Block], own: list[str], state: Any) -> dict[str, list[Block]]:
+    """The blocks of one prior by the label of their part. The quantity's own blocks make one part together."""
+    smoothed = [block for block in blocks if block.name in own]
+    sources = {f"smoothing: {', '.join(block.name for block in smoothed)}": smoothed} if smoothed else {}
+    for block in blocks:
+        if block.name not in own:
+            sources[f"{'interference' if block.name in state else 'parameter'}: {block.name}"] = [block]
+    return sources
+
+
+def _square(root: Array) -> Array:
+    return root @ root.T

@@ -1,0 +1,180 @@
+"""Builds on a finished retrieval: under another prior, or as the prior of the next."""
+
+import copy
+import warnings
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..arrays import Array
+from ..display import Summary, listed
+from ..errors import ConvergenceWarning, InputError, UndefinedError
+from ..local.api import solver_settings
+from ..local.objective import Objective
+from ..local.retrieval import Retrieval
+from ..local.solver import Solution, solve
+from ..problem.layout import Block
+from ..problem.priors import Gaussian, Joint, LogNormal, as_prior
+from ..problem.problem import Problem
+from .linear import LinearProblem, Tangent, independent_priors, is_named
+from .target import require_mode
+
+
+class SwappedRetrieval(Retrieval):
+    """A retrieval under another prior, with the model linearised at the original answer.
+
+    Attributes:
+        shift: The largest move of an element from the original answer, in its original sds. For a nonlinear model,
+            the larger it is, the less the linearisation holds.
+    """
+
+    def __init__(self, objective: Objective, solution: Solution, original: Retrieval) -> None:
+        super().__init__(objective, solution)
+        self.calls = 0
+        self.shift = float(np.max(np.abs(self.x - original.x) / np.where(original.sd > 0, original.sd, np.inf)))
+
+    def _without_curvature(self) -> NoReturn:
+        raise UndefinedError("A swapped prior keeps no second derivatives of the model. Retrieve with the new prior.")
+
+    laplace_precision = laplace_cov = laplace_gap = property(_without_curvature)  # type: ignore[assignment]
+
+    def summary(self) -> Summary:
+        title, parts = super().summary()
+        note = (
+            f"The model was linearised at the original answer, from which this is up to {self.shift:.2g} sd away. "
+            "That is exact for a linear model; otherwise `retrieve` with the new prior checks it."
+        )
+        return Summary("Retrieval with a swapped prior" if self.converged else title, [*parts, note])
+
+
+def swap_prior(result: Retrieval, prior: Any) -> SwappedRetrieval:
+    """The answer that a retrieval would have given under another prior, without calling the model.
+
+    The model is taken as linear about the result: in log x for blocks that are lognormal under both priors, and
+    otherwise in x.
+
+    Args:
+        result: A converged retrieval.
+        prior: Any prior that `Problem` takes. Blocks that a dict leaves out keep theirs.
+    """
+    require_mode(result)
+    estimate = result.estimate
+    old, x = estimate.problem, estimate.unknowns[0]
+    arguments = {"noise": old.noise, "parameters": old.parameters, "derived": old.derived}
+    arguments["prior"] = _merged(old, prior)
+    new = Problem(old.forward, **arguments)
+    _require_same_blocks(old, new)
+
+    jacobian = estimate.point.jacobian[0, :, : result.channels.size] / estimate.slope[0, :, None]
+    tangent = Tangent(new.unknowns, x, result.prediction, jacobian, old.space.logarithmic & new.space.logarithmic)
+    space, problem = new.space, LinearProblem(tangent, [old], **arguments)
+    objective = Objective(problem, estimate.objective.data._replace(offset=None))
+    inside = (x > 0) | ~space.logarithmic
+    z = space.to_working(np.where(inside, x, space.state(space.centre[None])[0]))
+    start = space.nearest_inside(
+        space.coordinates(np.where((space.lower < z) & (z < space.upper), z, _centre(new))[None])
+    )
+
+    swapped = SwappedRetrieval(objective, solve(objective, start, solver_settings(500, 1e-4, True)), result)
+    if not swapped.converged:
+        warnings.warn(f"The swap did not converge. {swapped.reason}", ConvergenceWarning, stacklevel=2)
+    return swapped
+
+
+def _centre(problem: Problem) -> Array:
+    return problem.space.working(problem.space.centre[None])[0]
+
+
+def _merged(old: Problem, prior: Any) -> Any:
+    """The new priors with the old labels, and the old priors of the other blocks, in the old order."""
+    blocks = list(old.state.blocks)
+    if not is_named(prior) and len(blocks) > 1:
+        raise InputError(f"`prior` must be a dict or a Joint of some of the blocks {listed(blocks, 20)}.")
+    given = independent_priors(prior if is_named(prior) else {blocks[0]: prior})
+    replaced = {old.state[name].name for names in given for name in names}
+    kept = {names: part for names, part in independent_priors(old.prior).items() if not replaced & set(names)}
+    parts = kept | {names: _relabelled(part, names[0], old) for names, part in given.items()}
+    if lost := [name for name in blocks if not any(name in names for names in parts)]:
+        raise InputError(f"The prior of {listed(lost)} is joint with one that is swapped. Give it a new prior too.")
+    merged = {names[0]: parts[names] for names in sorted(parts, key=lambda names: blocks.index(names[0]))}
+    return merged if is_named(old.prior) else merged["x"]
+
+
+def _relabelled(prior: Any, name: str, old: Problem) -> Any:
+    """A copy of a prior, with the units and coordinates of the old one where it has none."""
+    if isinstance(prior, Joint):
+        joint = copy.copy(prior)
+        joint.blocks = {name: _relabelled(part, name, old) for name, part in prior.blocks.items()}
+        return joint
+    new, before = copy.copy(as_prior(prior)), old.priors[name]
+    new.units = new.units or before.units
+    if new.coords is None and new.shape == before.shape:
+        new.coords, new.dimension = before.coords, before.dimension
+    return new
+
+
+def _require_same_blocks(old: Problem, new: Problem) -> None:
+    for before, after in zip(old.state, new.state, strict=True):
+        if before.name != after.name:
+            raise InputError(f"A Joint must hold neighbouring blocks, in the order {listed(list(old.state.blocks))}.")
+        if before.size != after.size:
+            raise InputError(
+                f"The new prior of {after.name!r} has {after.size} elements where {before.size} are needed."
+            )
+        if before.coords is not None and not np.array_equal(before.coords, after.coords):
+            raise InputError(f"The new prior of {after.name!r} must have the old one's labels, in the same order.")
+        if before.units not in (None, after.units):
+            raise InputError(f"The new prior of {after.name!r} is in {after.units}. Give it in {before.units}.")
+
+
+def next_prior(result: Retrieval, *, with_parameters: bool = False) -> Any:
+    """A retrieval's Gaussian answer as the prior of another, with its correlations, bounds, units and labels.
+
+    Lognormal blocks stay lognormal. For a linear model, measurements taken in one after another give the same answer
+    as all at once.
+
+    Args:
+        result: A converged retrieval.
+        with_parameters: Carry the parameters along as blocks, and leave them out of the next problem's `parameters`.
+            That is right when both measurements share their values. Otherwise each has errors of its own.
+
+    Returns:
+        A `Gaussian` or `LogNormal`, or for named blocks a `Joint`.
+    """
+    require_mode(result)
+    estimate, problem = result.estimate, result.estimate.problem
+    space, layout = estimate.space, problem.unknowns if with_parameters else problem.state
+    single, undetermined = len(layout.blocks) == 1, np.isinf(result.sd)
+
+    z = estimate.objective.working(estimate.point.u)[0]
+    root = space.displace(estimate.axes.root[0])
+    if result.at_bound.any():
+        # The posterior is the truncation of a Gaussian whose peak lies beyond the bound.
+        z = z - (estimate.axes.root[0] @ estimate.point.gradient[0]) @ root
+
+    def rebuilt(block: Block, **spread: Array) -> Gaussian | LogNormal:
+        coords = None if block.coords is None else {problem.priors[block.name].dimension: block.coords}
+        labels: dict[str, Any] = {"units": block.units, "coords": coords}
+        if block.logarithmic:
+            return LogNormal(np.exp(z[block.index]), **{f"log_{key}": v for key, v in spread.items()}, **labels)
+        return Gaussian(
+            z[block.index], lower=space.lower[block.index], upper=space.upper[block.index], **spread, **labels
+        )
+
+    cov = root[:, : layout.size].T @ root[:, : layout.size]
+    if single and not is_named(problem.prior):
+        (block,) = layout
+        return rebuilt(block, precision=result.precision) if undetermined.any() else rebuilt(block, cov=cov)
+    if undetermined.any():
+        loose = listed(list(np.array(result.elements)[undetermined]))
+        raise UndefinedError(f"Nothing determines {loose}, so the result is no joint prior. Give it a wide prior.")
+    sd = np.sqrt(cov.diagonal())
+    correlation = cov / np.where(sd > 0, sd, 1.0) / np.where(sd > 0, sd, 1.0)[:, None]
+    np.fill_diagonal(correlation, 1.0)
+    blocks = {
+        block.name: rebuilt(block, cov=cov[block.span, block.span])
+        if block.shape
+        else rebuilt(block, sd=sd[block.index])
+        for block in layout
+    }
+    return Joint(blocks, correlation=correlation)

@@ -1,0 +1,109 @@
+"""The quantity that an analysis is about, as a linear function of the unknowns."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..display import listed
+from ..errors import InputError, UndefinedError
+from ..local.information import Information
+from ..local.retrieval import Retrieval
+from ..problem.layout import Block
+
+
+class Target:
+    """A block or derived quantity of a result, or its whole state if `name` is None.
+
+    Attributes:
+        block: Its name, shape, units and coordinates.
+        elements: A name for each of its j elements.
+        x: (j,) its value.
+        sd: (j,) its posterior sd.
+        slopes: (j, N) its derivatives by the state and the parameters, in the user's units.
+        scale: (j,) its derivative by its own working scale: x where it is lognormal, and otherwise 1.
+    """
+
+    def __init__(self, result: Information, name: str | None) -> None:
+        require_result(result)
+        estimate = self.estimate = result.estimate
+        if not np.isfinite(estimate.point.precision).all():
+            raise UndefinedError("The model failed at this state, so there is no linearisation to analyse.")
+        if name is None:
+            self.block = Block("state", (estimate.n,), None, np.array(result.elements), "element")
+            self.elements = result.elements
+        else:
+            self.block = estimate.problem.state[name] if name in estimate.problem.state else result.layout[name]
+            self.elements = self.block.elements
+
+        span, sd = self.block.span, result.sd
+        if self.block.start < estimate.n:
+            self.x, self.sd, self.scale = result.x[span], sd[span], estimate.slope[0, span]
+            self.slopes = np.eye(self.block.size, estimate.unknowns.shape[1], self.block.start)
+        else:
+            span = slice(span.start - estimate.n, span.stop - estimate.n)
+            self.x, self.slopes = result.derived_x[span], estimate.derived[1][0].T[span]
+            self.sd, self.scale = estimate.sd_of(*estimate.derived_spread)[0, span], np.ones(self.block.size)
+            if not np.isfinite(self.slopes).all():
+                raise UndefinedError(f"The derived quantity {name!r} has no finite derivative at this state.")
+
+    def require_determined(self, what: str) -> "Target":
+        """Itself, unless an element has an infinite sd, for which `what` does not exist."""
+        if loose := [element for element, sd in zip(self.elements, self.sd, strict=True) if np.isinf(sd)]:
+            raise UndefinedError(
+                f"Neither the data nor the prior determine {listed(loose)}, so there is no {what}. Give it a prior."
+            )
+        return self
+
+    @property
+    def root(self) -> Array:
+        """(j, size) its change along each axis of the posterior."""
+        return self.slopes @ self.estimate.root[0].T
+
+    @property
+    def by_noise(self) -> Array:
+        """(j, width) how its estimate responds to each independent unit of noise: G Sₑ^(1/2)."""
+        return self.root @ (self.estimate.root[0] @ self.estimate.whitened[0])
+
+    @property
+    def kernel(self) -> Array:
+        """(j, N) how its estimate responds to the true state and parameters."""
+        return self.by_noise @ self.estimate.whitened[0].T
+
+    def by_coordinates(self, slopes: Array) -> Array:
+        """Derivatives by x (j, N) as derivatives by u (j, size)."""
+        return self.estimate.space.pull_back((slopes * self.estimate.slope).T[None])[0].T
+
+
+def require_result(result: Any) -> None:
+    """Raise `InputError` unless this is an `Information` or a `Retrieval`."""
+    if not isinstance(result, Information):
+        remedy = " Give its `gaussian`." if hasattr(result, "gaussian") else ""
+        raise InputError(
+            f"`result` must come from `retrieve` or `information`, but it is a {type(result).__name__}.{remedy}"
+        )
+
+
+def require_mode(result: Any) -> None:
+    """Raise `InputError` unless this is a `Retrieval` that converged."""
+    require_result(result)
+    if not isinstance(result, Retrieval):
+        raise InputError("`result` must come from `retrieve`: an `Information` holds no measurement.")
+    if not result.converged:
+        raise InputError(f"`result` did not converge, so it is not an answer to build on. {result.reason}")
+
+
+def caveats(result: Information) -> list[str]:
+    """Why a linear analysis of this result may mislead, for its summary."""
+    if not isinstance(result, Retrieval):
+        return []
+    notes = [] if result.converged else ["The retrieval did NOT converge: this describes its last state."]
+    if result.at_bound.any():
+        notes.append(f"At a bound, which this ignores: {listed(list(np.array(result.elements)[result.at_bound]))}.")
+    return notes
+
+
+def labelled(block: Block, values: Array, units: str | None = None, leading: tuple[str, ...] = ()) -> tuple[Any, ...]:
+    """An xarray variable from values whose last axis runs over the elements of a block."""
+    dims = (*leading, block.dimension) if block.shape else leading
+    return dims, np.reshape(values, np.shape(values)[:-1] + block.shape), {"units": units} if units else {}

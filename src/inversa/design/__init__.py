@@ -1,0 +1,1 @@
+"""Measurement design: which channels, times or instruments tell most, before any data exist."""
