@@ -83,7 +83,7 @@ def information(problem: Problem, at: Any = None, *, inputs: Mapping[str, Any] |
     objective, point = linearise_at(problem, at, inputs)
     with np.errstate(all="ignore"):
         axes = posterior_axes(objective, point)
-        if probe(objective, point, axes).doubtful[0] or (objective.differenced and axes.null.any()):
+        if probe(objective, point, axes).doubtful[0]:
             slopes, agrees = learn_precision(objective, point, axes)
             point = linearised_with(objective, point.u, point.outputs, slopes)
             axes = posterior_axes(objective, point)

@@ -60,7 +60,7 @@ def probe(objective: Objective, point: Point, axes: Axes) -> Probe:
         error = 4 * _try(own, point.take(doubtful), z[doubtful], move[doubtful] / 2, spread)[2] - surprise[doubtful]
         surprise[doubtful] -= error
         doubtful[doubtful] = ~(np.vecdot(error, error) <= limit[doubtful])
-    if objective.differenced and (some(change == 0) or some(point.jacobian[..., 0] == 0)):
+    if objective.differenced and (some(change == 0) or some(point.jacobian[..., 0] == 0) or some(axes.null)):
         doubtful |= axes.null.any(axis=1) | _numb(objective, point, z, draw, change == 0, fit.spread)
     return Probe(doubtful, -2 * np.vecdot(fit.residual, surprise) / reach)
 

@@ -6,13 +6,16 @@ import numpy as np
 import xarray as xr
 
 from ..errors import InputError
-from .quantity import coordinates, variables
+from .quantity import coordinates, variables, with_coordinate_units
 
 _STATE, _PAIR = ("element",), ("element", "element_2")
 
 
 def to_dataset(result: Any) -> xr.Dataset:
-    """The quantities of an `Information` or a `Retrieval`, its matrices over the elements of the state, and its scalars."""
+    """The quantities of an `Information` or a `Retrieval`, its matrices and its scalars.
+
+    A field that shares its name with a block, such as `gain`, gets the prefix `inversa_`.
+    """
     quantities: dict[str, Any] = {}
     for block in result.layout:
         quantity = result[block.name]
@@ -38,8 +41,11 @@ def to_dataset(result: Any) -> xr.Dataset:
             "p_value": result.p_value,
         }
     coords = coordinates([*result.layout, result.channels]) | dict.fromkeys(_PAIR, result.elements)
-    if clash := sorted(quantities.keys() & {*fields, *coords, channel}) or len(quantities) < 2 * len(
-        result.layout.blocks
-    ):
-        raise InputError(f"A block or derived quantity collides with a variable of the dataset ({clash}). Rename it.")
-    return xr.Dataset(quantities | fields, coords)
+    for name in quantities.keys() & fields.keys():
+        fields[f"inversa_{name}"] = fields.pop(name)
+    if len(quantities) < 2 * len(result.layout.blocks) or quantities.keys() & {*coords, channel}:
+        raise InputError(
+            f"The names {list(quantities)} collide with each other or a dimension in {list(coords)}. Rename one."
+        )
+    dataset = xr.Dataset(quantities | fields, coords)
+    return with_coordinate_units(dataset, [*result.layout, result.channels])

@@ -58,9 +58,8 @@ class Information(Printable):
     def channels(self) -> Block:
         """The labels and units of the measurement."""
         noise = self.estimate.problem.noise
-        return Block(
-            "y", (self.estimate.objective.likelihood.size,), noise.units, noise.channels, noise.dimension or "channel"
-        )
+        shape, dimension = (self.estimate.objective.likelihood.size,), noise.dimension or "channel"
+        return Block("y", shape, noise.units, noise.channels, dimension, coord_units=noise.channel_units)
 
     @cached_property
     def elements(self) -> list[str]:

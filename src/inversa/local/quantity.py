@@ -75,3 +75,11 @@ def variables(block: Block, x: Array, sd: Array, leading: tuple[str, ...] = ()) 
 def coordinates(blocks: Any) -> dict[str, Array]:
     """The xarray coordinates of blocks."""
     return {block.dimension: block.coords for block in blocks if block.shape and block.coords is not None}
+
+
+def with_coordinate_units(dataset: Any, blocks: Any) -> Any:
+    """The dataset, with the units of these blocks' coordinates."""
+    for block in blocks:
+        if block.coord_units and block.dimension in dataset.coords:
+            dataset[block.dimension].attrs["units"] = block.coord_units
+    return dataset

@@ -53,6 +53,8 @@ class Binding:
         ]
         #: The blocks and parameters that it gets.
         self.uses = {leading, *(name for name, _ in self._keywords)}
+        #: The inputs that it names.
+        self.accepts = [p.name for p in by_name if p.name not in unknowns]
         #: The inputs that it cannot do without.
         self.needs = [p.name for p in by_name if p.default is p.empty and p.name not in unknowns]
         #: Whether it takes the whole flat vector and nothing else.

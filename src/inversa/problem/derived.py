@@ -6,7 +6,7 @@ from ..arrays import Array
 from ..errors import InputError
 from .binding import row_of
 from .differences import inward
-from .labels import axis_of, numbers
+from .labels import axis_of, numbers, units_of
 from .layout import Block, Layout
 from .problem import Problem
 
@@ -22,7 +22,16 @@ def derived_layout(problem: Problem, x: Array, inputs: dict[str, Array]) -> Layo
                 raise InputError(
                     f"{binding.what} must be a scalar, or a vector as long as its coords, but has shape {shape}."
                 )
-            blocks.append(Block(name, shape, problem.derived[name].units, coords, dimension))
+            blocks.append(
+                Block(
+                    name,
+                    shape,
+                    problem.derived[name].units,
+                    coords,
+                    dimension,
+                    coord_units=units_of(problem.derived[name].coords),
+                )
+            )
     return Layout(blocks)
 
 

@@ -129,6 +129,17 @@ def axis_of(coords: Any, what: str) -> tuple[Array | None, str | None]:
     return (values.astype(str) if values.dtype == object else values), name
 
 
+def units_of(*values: Any) -> str | None:
+    """The first `units` attribute among xarray objects, which may stand in a dict such as `{"height": z}`."""
+    inner = [v for value in values for v in (value.values() if isinstance(value, Mapping) else [value])]
+    return next((str(v.attrs["units"]) for v in inner if "units" in getattr(v, "attrs", ())), None)
+
+
+def axis_units(coords: Any, labelled: Any) -> str | None:
+    """The units of given coordinates, or else of a labelled vector's own."""
+    return units_of(coords, *(labelled.coords.get(name) for name in getattr(labelled, "dims", ())[:1]))
+
+
 def frozen(values: Array) -> Array:
     """The array, made read-only so that nothing derived from it goes stale."""
     values.flags.writeable = False

@@ -23,6 +23,7 @@ class Block:
     dimension: str | None = None
     logarithmic: bool = False
     start: int = 0
+    coord_units: str | None = None
 
     @property
     def size(self) -> int:

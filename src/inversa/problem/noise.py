@@ -11,7 +11,7 @@ from ..errors import InputError
 from ..limits import require_memory
 from ..linalg.correlation import BandedCorrelation, Correlation, DenseCorrelation
 from .covariance import Banded
-from .labels import axis_of, dimension_of, frozen, is_count, labels_of, matrix, require, vector
+from .labels import axis_of, axis_units, dimension_of, frozen, is_count, labels_of, matrix, require, vector
 from .priors import require_one
 from .roots import is_diagonal, not_positive, standardised
 
@@ -36,6 +36,7 @@ class Noise:
     units: str | None = None
     channels: Array | None = None
     dimension: str | None = None
+    channel_units: str | None = None
     size: int | None = None
     correlation: Correlation | None = None
     scale_name = "scale"
@@ -51,7 +52,7 @@ class Noise:
         self.size = len(self.scale) if self.scale.ndim else self.size
 
     def _label(self, source: Any, units: str | None, channels: Any) -> None:
-        own = labels_of(source)
+        own, self.channel_units = labels_of(source), axis_units(channels, source) or self.channel_units
         if channels is None and own is not None and not is_count(own):
             channels = {dimension_of(source): own}
         self.units = units

@@ -7,7 +7,19 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import InputError
-from .labels import axis_of, dimension_of, frozen, is_count, labels_of, matrix, numbers, require, vector
+from .labels import (
+    axis_of,
+    axis_units,
+    dimension_of,
+    frozen,
+    is_count,
+    labels_of,
+    matrix,
+    numbers,
+    require,
+    units_of,
+    vector,
+)
 from .layout import Block
 from .roots import covariance_root, precision_root
 
@@ -55,6 +67,7 @@ class Prior:
         """Take the block's shape and labels from the arguments, with those of `leading` first. Returns its size."""
         given = {name: value for name, value in others.items() if value is not None}
         shapes = [numbers(value, self._what(name)).shape[:1] for name, value in given.items()]
+        self.coord_units = axis_units(coords, leading)
         coords, dimension = axis_of(coords, self._what("coords"))
         self.shape = next((shape for shape in shapes if shape), () if coords is None else coords.shape)
         size = self.shape[0] if self.shape else 1
@@ -69,7 +82,7 @@ class Prior:
                 raise InputError(f"The labels of {type(self).__name__} repeat. Give each element its own.")
             if coords is None or set(coords.tolist()) == set(self._labels.tolist()):
                 coords, _ = axis_of(self._labels, self._what("labels"))
-        self.units, self.coords, self.dimension = units, coords, dimension or dimension_of(leading)
+        self.units, self.coords, self.dimension = units or units_of(leading), coords, dimension or dimension_of(leading)
         return size
 
     def _what(self, argument: str) -> str:
@@ -99,7 +112,7 @@ class Prior:
 
     def block(self, name: str) -> Block:
         """What a result needs to know of this block."""
-        return Block(name, self.shape, self.units, self.coords, self.dimension, self.logarithmic)
+        return Block(name, self.shape, self.units, self.coords, self.dimension, self.logarithmic, 0, self.coord_units)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.shape[0] if self.shape else 'scalar'})"

@@ -127,6 +127,12 @@ class Problem(Printable):
         """The derived quantities."""
         return MappingProxyType(self._derived)
 
+    @property
+    def input_names(self) -> dict[str, bool]:
+        """The inputs that the functions name, and whether each is required."""
+        names = [name for binding in self._bindings for name in binding.accepts if name not in self._derived]
+        return {name: any(name in binding.needs for binding in self._bindings) for name in names}
+
     def replace(self, **changes: Any) -> "Problem":
         """A copy with some of `forward`, `prior`, `noise`, `parameters` and `derived` changed."""
         arguments = {name: getattr(self, name) for name in ("forward", "prior", "noise", "parameters", "derived")}
