@@ -1,18 +1,25 @@
 """Plots of results. Each takes Matplotlib axes as `ax`, or makes a new figure, and returns the axes."""
 
 from .batches import batch, fit_tests, troubles
-from .content import directions, kernel_matrix
+from .budgets import error_budget
+from .content import directions
+from .designs import channel_gain, channel_ranking, scenarios
 from .measurement import fit, residuals
 from .posteriors import corner, marginal, marginals
-from .profiles import kernels, profile
+from .profiles import profile
 from .search import convergence, cost
+from .sensitivity import column_kernel, kernel_matrix, kernels
 
 __all__ = [
     "batch",
+    "channel_gain",
+    "channel_ranking",
+    "column_kernel",
     "convergence",
     "corner",
     "cost",
     "directions",
+    "error_budget",
     "fit",
     "fit_tests",
     "kernel_matrix",
@@ -21,5 +28,6 @@ __all__ = [
     "marginals",
     "profile",
     "residuals",
+    "scenarios",
     "troubles",
 ]

@@ -76,20 +76,29 @@ def batch(soundings: xr.Dataset, name: str | None = None, ax: Axes | None = None
 
     Args:
         soundings: From `retrieve_many` or `infer_many`.
-        name: A block, a derived quantity or another variable such as `dofs`. By default, the first quantity.
+        name: A quantity, an element such as `ozone[3]`, or a variable such as `dofs`. By default, the first quantity.
         ax: Where to draw. By default, in a new figure.
     """
     found = Batch(soundings)
-    block = found.quantities[0] if name is None and found.quantities else found.block(name or "p_value")
-    ax, values = one_axes(ax, WIDE), found.values(block.name).astype(float)
-    values[~(found.answered[:, None] & np.isfinite(values))] = np.nan
+    block, values, sd = found.series(
+        next((each.name for each in found.quantities), "p_value") if name is None else name
+    )
+    ax, values = one_axes(ax, WIDE), np.where(np.isfinite(values), values, np.nan)
     course = Course(found, ax, 200 if found.size > SINGLY else SINGLY)
     if np.isnan(values).all():
         return note(ax, "No sounding has a value.")
     if block.size > 1:
         return _image(ax, course, block, values)
 
-    (_singly if found.size <= SINGLY else _binned)(ax, course, found, block, values[:, 0])
+    if found.size > SINGLY:
+        _binned(ax, course, values[:, 0])
+    else:
+        if sd is not None:
+            # A posterior that is not Gaussian need not have 95% of its mass within 1.96 sd.
+            ends = interval(values[:, 0], sd[:, 0], block.logarithmic and not found.sampled, 0.95)
+            bar = "± 1.96 sd" if found.sampled else "95% interval"
+            ax.vlines(course.where, *ends, color=BLUE, alpha=0.45, lw=1, label=bar)
+        ax.plot(course.where, values[:, 0], label="estimate", **dots(len(values), BLUE))
     if count := int((failed := ~found.answered).sum()):
         firsts = np.unique(course.bins[failed], return_index=True)[1]
         rug(ax, course.where[failed][firsts if count > SINGLY else slice(None)], f"{NO_ANSWER} ({count:,})")
@@ -154,16 +163,7 @@ def _positions(index: xr.DataArray, ax: Axes) -> Array:
     return values
 
 
-def _singly(ax: Axes, course: Course, found: Batch, block: Block, values: Array) -> None:
-    if block.name in [each.name for each in found.quantities]:
-        ends = interval(values, found.flat(f"{block.name}_sd"), block.logarithmic, 0.95)
-        # A posterior that is not Gaussian need not have 95% of its mass there.
-        name = "± 1.96 sd" if found.sampled else "95% interval"
-        ax.vlines(course.where, *ends, color=BLUE, alpha=0.45, lw=1, label=name)
-    ax.plot(course.where, values, label="estimate", **dots(len(values), BLUE))
-
-
-def _binned(ax: Axes, course: Course, found: Batch, block: Block, values: Array) -> None:
+def _binned(ax: Axes, course: Course, values: Array) -> None:
     quantiles = course.grouped(values).quantile([0, 0.05, 0.5, 0.95, 1]).to_numpy().reshape(-1, 5)
     (least, low, middle, high, most), where = quantiles.T.repeat(2, axis=1), course.edges.repeat(2)[1:-1]
     ax.fill_between(where, least, most, color=GREY, alpha=0.2, lw=0, label="all")

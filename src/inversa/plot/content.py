@@ -8,8 +8,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..display import counted
 from .choice import analysis_of
-from .profiles import working_kernel
-from .style import BLUE, INK, PALE, legend, name_ticks, one_axes
+from .style import BLUE, PALE, legend, name_ticks, one_axes
 
 _FEW = 14
 _MOST_DIRECTIONS = 40
@@ -56,35 +55,4 @@ def directions(result: Any, ax: Axes | None = None) -> Axes:
     if free := int(gaussian.estimate.axes.null.sum()):
         ax.set_xlabel(f"{ax.get_xlabel()}\n(neither data nor prior determine {counted(free, 'further direction')})")
     legend(ax)
-    return ax
-
-
-def kernel_matrix(result: Any, ax: Axes | None = None) -> Axes:
-    """The averaging kernel of the whole state, which shows what leaks from one block into another.
-
-    Each element is measured in prior sds, so that units drop out. Where the prior is flat, in posterior sds.
-
-    Args:
-        result: From `information`, `retrieve` or `infer`.
-        ax: Where to draw. By default, in a new figure.
-    """
-    gaussian, ax = analysis_of(result), one_axes(ax)
-    estimate, n = gaussian.estimate, len(gaussian.x)
-    scale = np.where(np.isfinite(gaussian.prior_sd), estimate.space.scale[:n], gaussian.sd / estimate.slope[0, :n])
-    scale = np.where(np.isfinite(scale) & (scale > 0), scale, estimate.space.scale[:n])
-    kernel = working_kernel(gaussian) * scale / scale[:, None]
-    reach = np.abs(np.nan_to_num(kernel)).max() or 1.0
-    image = ax.imshow(kernel, cmap="RdBu", vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest")
-    ax.figure.colorbar(image, ax=ax, aspect=30, pad=0.03, label="averaging kernel (sd per sd)")
-    blocks = list(estimate.problem.state)
-    for axis in (ax.xaxis, ax.yaxis):
-        if n <= _FEW or not 1 < len(blocks) <= _FEW:
-            name_ticks(axis, gaussian.elements, _FEW if n <= _FEW else 8)
-        else:
-            middles = [block.start + (block.size - 1) / 2 for block in blocks]
-            name_ticks(axis, [block.name for block in blocks], where=middles)
-    for block in blocks[1:] if len(blocks) <= min(_FEW, n - 1) else []:
-        ax.axhline(block.start - 0.5, color=INK, lw=0.5)
-        ax.axvline(block.start - 0.5, color=INK, lw=0.5)
-    ax.set(xlabel="true state", ylabel="estimate")
     return ax

@@ -19,6 +19,7 @@ from .style import (
     dots,
     full_numbers,
     is_ordered,
+    joined,
     label,
     legend,
     one_axes,
@@ -27,8 +28,6 @@ from .style import (
 )
 
 _FEW = 60
-# A step between channels this many times the usual one separates two spectral windows.
-_GAP = 25
 
 
 def fit(result: Any, ax: Axes | None = None) -> Axes:
@@ -46,7 +45,7 @@ def fit(result: Any, ax: Axes | None = None) -> Axes:
         ax.plot(where, result.y, label="measured", **dots(size, GREY))
     model = {"color": BLUE, "label": "fitted" if result.converged else "last state (not converged)"}
     if is_ordered(result.channels):
-        ax.plot(*_joined(where, result.prediction), lw=0.5 if size > DENSE else 1.4, rasterized=size > DENSE, **model)
+        ax.plot(*joined(where, result.prediction), lw=0.5 if size > DENSE else 1.4, rasterized=size > DENSE, **model)
     else:
         ax.plot(where, result.prediction, ls="none", marker="o", ms=9, mfc="none", mew=1.2, **model)
     _mark_missing(ax, result, where)
@@ -83,15 +82,6 @@ def residuals(result: Any, ax: Axes | None = None) -> Axes:
     _mark_missing(ax, result, where)
     legend(ax)
     return ax
-
-
-def _joined(where: Array, values: Array) -> tuple[Array, Array]:
-    """The points of a line in order along the axis, broken between spectral windows."""
-    order = where.argsort(kind="stable")
-    where, values = where[order], values[order]
-    steps = np.diff(where).astype(float)
-    gaps = np.flatnonzero(steps > _GAP * np.median(steps)) + 1 if len(where) > _FEW else np.array([], int)
-    return np.insert(where, gaps, where[gaps]), np.insert(values, gaps, np.nan)
 
 
 def _mark_missing(ax: Axes, result: Retrieval, where: Array) -> None:

@@ -1,23 +1,19 @@
-"""A vector block along its coordinate: the estimate, and what it responds to."""
+"""A vector block along its coordinate."""
 
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 
 from ..arrays import Array
 from ..errors import InputError
-from ..local.information import Information
 from ..local.quantity import interval
 from ..problem.labels import vector
 from ..problem.layout import Block
 from .choice import analysis_of, vector_block
-from .style import BLUE, GREY, INK, RED, is_ordered, is_vertical, label, legend, one_axes, place, scale_axis, text
+from .style import BLUE, DASHES, GREY, INK, RED, is_ordered, is_vertical, label, legend, one_axes, place, scale_axis
 
-_MOST_KERNELS = 40
-_POINTS = {"ls": "none", "marker": "o", "ms": 4}
+_MARKERS = dict(zip(DASHES, "os^Dv", strict=True))
 
 
 class Frame:
@@ -29,15 +25,17 @@ class Frame:
     def __init__(self, ax: Axes, block: Block, vertical: bool | None) -> None:
         self.ax, self.ordered = ax, is_ordered(block)
         self.vertical = is_vertical(block) if vertical is None else vertical
-        along, self.value_axis = (ax.yaxis, ax.xaxis) if self.vertical else (ax.xaxis, ax.yaxis)
-        where = place(block, along)
+        self.level_axis, self.value_axis = (ax.yaxis, ax.xaxis) if self.vertical else (ax.xaxis, ax.yaxis)
+        where = place(block, self.level_axis)
         self._order = where.argsort(kind="stable")
         self._where = where[self._order]
 
     def line(self, values: Array, shift: float = 0.0, **style: Any) -> None:
         """A value for each element. Where they lie on no scale they are points, moved aside by `shift`."""
         points = (self._where if self.ordered else self._where + shift, values[self._order])
-        self.ax.plot(*(points[::-1] if self.vertical else points), **style | ({} if self.ordered else _POINTS))
+        if not self.ordered:
+            style |= {"ls": "none", "marker": _MARKERS[style.get("ls", "-")], "ms": 4}
+        self.ax.plot(*(points[::-1] if self.vertical else points), **style)
 
     def band(self, low: Array, high: Array, shift: float = 0.0, **style: Any) -> None:
         """An interval for each element."""
@@ -46,6 +44,10 @@ class Frame:
             (self.ax.fill_betweenx if self.vertical else self.ax.fill_between)(self._where, *ends, lw=0, **style)
         else:
             (self.ax.hlines if self.vertical else self.ax.vlines)(self._where + shift, *ends, lw=7, **style)
+
+    def mark_zero(self) -> None:
+        """A faint line at the value 0."""
+        (self.ax.axvline if self.vertical else self.ax.axhline)(0, color=GREY, lw=0.6, zorder=0)
 
     def mark(self, chosen: Array, **style: Any) -> None:
         """A line across the whole axes at some elements."""
@@ -120,47 +122,3 @@ def _outline(frame: Frame, low: Array, high: Array, name: str) -> None:
         frame.line(high, color=RED, ls="--", lw=1.1)
     else:
         frame.band(low, high, 0.15, color=RED, alpha=0.6, label=name)
-
-
-def kernels(result: Any, name: str | None = None, ax: Axes | None = None, *, vertical: bool | None = None) -> Axes:
-    """A block's averaging kernels: how the estimate at each level responds to the truth at every level.
-
-    Each row of A is a line, coloured by its own level and with a dot there. Their sum is the measurement response.
-    A lognormal block's kernels are those of log x. Of more than 40 rows, an even selection is drawn.
-
-    Args:
-        result: From `information`, `retrieve` or `infer`.
-        name: A block of the state. By default, the longest.
-        ax: Where to draw. By default, in a new figure.
-        vertical: Whether the coordinate runs up the page. By default it does if it is named like a height or pressure.
-    """
-    gaussian = analysis_of(result)
-    block = vector_block(gaussian.estimate.problem.state, name)
-    kernel = working_kernel(gaussian)[block.span, block.span]
-    frame = Frame(one_axes(ax), block, vertical)
-    numeric = block.coords is not None and block.coords.dtype.kind in "iuf"
-    levels = np.asarray(block.coords if numeric else range(block.size))
-    colours = ScalarMappable(Normalize(levels.min(), levels.max()), "viridis")
-    for i in range(0, block.size, -(-block.size // _MOST_KERNELS)):
-        colour = colours.to_rgba(levels[i])
-        frame.line(kernel[i], color=colour, lw=1.1)
-        frame.line(np.where(np.arange(block.size) == i, kernel[i], np.nan), color=colour, marker="o", ms=3.5)
-    # The response is near 1 while fine kernels are far smaller, so it is scaled to leave them room.
-    largest = np.abs(np.nan_to_num(kernel)).max()
-    divisor = next((d for d in (20, 10, 5, 2) if largest * d < 1.2), 1) if largest else 1
-    total = "row sum" if divisor == 1 else f"row sum / {divisor}"
-    frame.line(kernel.sum(axis=1) / divisor, color=INK, ls="--", lw=1.2, label=total)
-    (frame.ax.axvline if frame.vertical else frame.ax.axhline)(0, color=GREY, lw=0.6, zorder=0)
-    frame.value_axis.set_label_text(f"averaging kernel of {text(block.name)}")
-    along = frame.ax.yaxis if frame.vertical else frame.ax.xaxis
-    bar = frame.ax.figure.colorbar(colours, ax=frame.ax, aspect=30, pad=0.03)
-    bar.set_label(f"row at {along.get_label_text()}" if numeric else "row")
-    bar.ax.yaxis.set_inverted(along.get_inverted())
-    legend(frame.ax)
-    return frame.ax
-
-
-def working_kernel(result: Information) -> Array:
-    """The averaging kernel on the working scale."""
-    slope = result.estimate.slope[0, : len(result.x)]
-    return result.averaging_kernel * slope / slope[:, None]

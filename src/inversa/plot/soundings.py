@@ -1,7 +1,7 @@
 """A batch's Dataset, read as one flat row of soundings."""
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,14 @@ from ..local.status import Status
 from ..problem.layout import Block
 
 NO_ANSWER, POOR, NOT_GAUSSIAN = "no answer", "poor fit", "Gaussian not adequate"
+
+
+class Series(NamedTuple):
+    """A variable and its sd if it has one, with a row for each sounding. They are NaN where there is no answer."""
+
+    block: Block
+    x: Array
+    sd: Array | None
 
 
 class Batch:
@@ -46,25 +54,36 @@ class Batch:
     @cached_property
     def quantities(self) -> list[Block]:
         """The blocks and derived quantities."""
-        return [self.block(name) for name in self._numbers if f"{name}_sd" in self._numbers]
+        return [self._block(name) for name in self._numbers if f"{name}_sd" in self._numbers]
 
-    def block(self, name: str) -> Block:
-        """The shape, units and coordinates that a variable has for one sounding."""
-        if name not in self._numbers:
+    def series(self, name: str) -> Series:
+        """A variable, or one element of a quantity such as `ozone[3]`."""
+        if name in self._numbers:
+            variable, block, columns = name, self._block(name), slice(None)
+        elif whole := next((each for each in self.quantities if name in each.elements), None):
+            variable, block = whole.name, Block(name, (), whole.units, logarithmic=whole.logarithmic)
+            columns = slice(i := whole.elements.index(name), i + 1)
+        else:
             raise InputError(f"{name!r} is no scalar or vector of this batch. Name one of {listed(self._numbers, 20)}.")
+
+        def read(key: str) -> Array:
+            return np.where(self.answered[:, None], self._values(key)[:, columns], np.nan)
+
+        return Series(block, read(variable), read(f"{variable}_sd") if f"{variable}_sd" in self._numbers else None)
+
+    def _block(self, name: str) -> Block:
         variable = self.data[name]
         own = next((str(dim) for dim in variable.dims if dim not in self.dims), None)
         coords = variable[own].to_numpy() if own in variable.coords else None
         shape = (variable.sizes[own],) if own else ()
         return Block(name, shape, variable.attrs.get("units"), coords, own, variable.attrs.get("scale") == "log")
 
-    def values(self, name: str) -> Array:
-        """A variable with a row for each sounding."""
+    def _values(self, name: str) -> Array:
         return self.data[name].transpose(*self.dims, ...).to_numpy().reshape(self.size, -1)
 
     def flat(self, name: str) -> Array:
         """A variable that has one value for each sounding."""
-        return self.values(name)[:, 0]
+        return self._values(name)[:, 0]
 
     @cached_property
     def answered(self) -> Array:
@@ -80,7 +99,7 @@ class Batch:
     def name_of(self, sounding: int) -> str:
         """A sounding's labels along the leading dimensions."""
         labels = [self.data[dim][i].to_numpy()[()] for dim, i in self._place(sounding).items()]
-        texts = [str(pd.Timestamp(each) if isinstance(each, np.datetime64) else each) for each in labels]
+        texts = [_written(each) for each in labels]
         return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
 
     def reason_of(self, sounding: int) -> str:
@@ -89,3 +108,7 @@ class Batch:
 
     def _place(self, sounding: int) -> dict[str, Any]:
         return dict(zip(self.dims, np.unravel_index(sounding, self.data["status"].shape), strict=True))
+
+
+def _written(label: Any) -> str:
+    return str(pd.Timestamp(label)).removesuffix(" 00:00:00") if isinstance(label, np.datetime64) else str(label)

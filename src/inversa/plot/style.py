@@ -1,7 +1,7 @@
 """What all plots share: colours, axes, and labels in which users' text stays text."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ from ..problem.layout import Block
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Where they meet, line styles differ too.
 BLUE, SKY, GREEN, ORANGE, RED, PINK = "#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7"
 INK, GREY, PALE = "#222222", "#777777", "#DDDDDD"
-SERIES = (BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY)
-DASHES = ("-", "--", ":", "-.")
+SERIES = (BLUE, ORANGE, GREEN, PINK, SKY)
+DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
 MODE: dict[str, Any] = {
     "ls": "none",
     "marker": "v",
@@ -34,6 +34,8 @@ RING = np.sqrt(-2 * np.log(0.05)) * np.array([wave(np.linspace(0, 2 * np.pi, 120
 DENSE = 400
 _LONGEST = 40
 _MOST_NAMES = 16
+# A step between channels this many times the usual one separates two spectral windows.
+_GAP = 25
 _UPWARD = re.compile(r"height|altitude|level|layer|(?<![a-z])(z|alt)(?![a-z])", re.IGNORECASE)
 _DOWNWARD = re.compile(r"pressure|depth", re.IGNORECASE)
 
@@ -43,7 +45,8 @@ def text(value: object, longest: int = _LONGEST) -> str:
     line = "".join(c if c.isprintable() else " " for c in str(value))
     if len(line) > longest:
         line = f"{line[: longest // 2]}…{line[1 - longest // 2 :]}"
-    return line.replace("$", r"\$")
+    # A legend leaves out what starts with an underscore, unless a space of no width comes first.
+    return "\u200b" * line.startswith("_") + line.replace("$", r"\$")
 
 
 def number(value: float) -> str:
@@ -81,14 +84,13 @@ def many_axes(ax: Any, count: int, columns: int, panel: tuple[float, float]) -> 
     return axes[:count]
 
 
-def legend(ax: Axes, entries: Iterable[tuple[Any, str]] | None = None, columns: int = 3) -> None:
-    """A legend above the axes, where it hides nothing. Give `entries` for users' names, which may start with `_`."""
-    handles, labels = ax.get_legend_handles_labels() if entries is None else zip(*entries, strict=True)
+def legend(ax: Axes, columns: int = 3) -> None:
+    """A legend above the axes, where it hides nothing."""
+    handles, labels = ax.get_legend_handles_labels()
     spacing = {"borderaxespad": 0.1, "columnspacing": 1.1, "handlelength": 1.5, "handletextpad": 0.5}
     place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": columns}
     if handles:
-        names = [f"\u200b{each}" if each.startswith("_") else each for each in labels]
-        for handle in ax.legend(handles, names, frameon=False, fontsize="small", **place, **spacing).get_lines():
+        for handle in ax.legend(handles, labels, frameon=False, fontsize="small", **place, **spacing).get_lines():
             handle.set_markersize(max(handle.get_markersize(), 3.5))
 
 
@@ -96,6 +98,19 @@ def note(ax: Axes, message: str) -> Axes:
     """Say in the axes why there is nothing to draw."""
     ax.text(0.5, 0.5, message, transform=ax.transAxes, ha="center", va="center", color=GREY)
     return ax
+
+
+def bars(ax: Axes, values: Any, texts: Sequence[str], clear_of: Array | None = None, **style: Any) -> None:
+    """A bar for each row of a pandas Series, the first on top, with a text beyond it and beyond `clear_of`."""
+    lengths, rows = np.where(np.isfinite(values), values, 0.0), np.arange(len(values))
+    ends = np.fmax(lengths, 0 if clear_of is None else np.where(np.isfinite(clear_of), clear_of, 0)).clip(0)
+    ax.barh(rows, lengths, 0.7, **style)
+    for row, end, words in zip(rows, ends, texts, strict=True):
+        ax.annotate(words, (end, row), (6, 0), textcoords="offset points", va="center", size="small")
+    name_ticks(ax.yaxis, list(values.index), 2 * len(values))
+    reach = 1 + 0.045 * max(map(len, texts))
+    edge = 0.5 * max(5 - len(rows), 1)
+    ax.set(xlim=(1.05 * min(lengths.min(), 0), reach * ends.max() or 1), ylim=(rows[-1] + edge, -edge))
 
 
 def rug(ax: Axes, where: Array, name: str) -> None:
@@ -108,6 +123,15 @@ def rug(ax: Axes, where: Array, name: str) -> None:
 def is_ordered(block: Block) -> bool:
     """Whether a vector's elements lie along a scale, so that a line may join them."""
     return block.size > 3 if block.coords is None else block.size > 1 and block.coords.dtype.kind in "iufM"
+
+
+def joined(where: Array, values: Array) -> tuple[Array, Array]:
+    """The points of a line in order along the axis, broken between spectral windows."""
+    order = where.argsort(kind="stable")
+    where, values = where[order], values[order]
+    steps = np.diff(where).astype(float)
+    gaps = np.flatnonzero(steps > _GAP * np.median(steps)) + 1 if len(where) > 2 * _GAP else np.array([], int)
+    return np.insert(where, gaps, where[gaps]), np.insert(values, gaps, np.nan)
 
 
 def is_vertical(block: Block) -> bool:

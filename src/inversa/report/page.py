@@ -16,7 +16,7 @@ from .batches import batch_account
 from .drawing import images_of
 from .parts import Account
 from .single import single_account
-from .studies import study_section
+from .studies import study_account
 
 
 def _without_empty_columns(table: Table) -> Table:
@@ -74,7 +74,7 @@ def write_report(
     page = _TEMPLATES.get_template("report.html").render(
         title=title or ("Design study" if result is None and not details else "Retrieval report"),
         account=None if result is None else _account(result),
-        studies=[study_section(heading, study) for heading, study in (design or {}).items()],
+        studies={heading: study_account(heading, study) for heading, study in (design or {}).items()},
         details={name: single_account(each) for name, each in (details or {}).items()},
         notes=[notes] if isinstance(notes, str) else notes,
         version=version("inversa"),

@@ -5,6 +5,10 @@ from typing import Any, Literal, NamedTuple
 
 from ..display import Table
 
+MOST_CARDS = 6
+#: A vector up to this long counts as so many separate numbers.
+SHORT = 4
+
 Tone = Literal["good", "caution", "bad", "plain"]
 
 
@@ -16,7 +20,7 @@ class Picture(NamedTuple):
         caption: How to read it.
         draw: Takes the axes as `ax`.
         wide: Whether it spans the page.
-        grid: The rows and columns of its axes, if it has several.
+        grid: The number of rows, and of columns, of its axes.
     """
 
     title: str
@@ -51,6 +55,3 @@ class Account(NamedTuple):
     reasons: Sequence[str]
     cards: Sequence[Card]
     sections: Sequence[Section]
-
-
-MOST_CARDS = 6

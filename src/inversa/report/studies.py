@@ -1,19 +1,72 @@
-"""The sections on design studies, error budgets and calibrations."""
+"""The sections on design studies, error budgets, kernels and calibrations."""
 
+from functools import partial
 from typing import Any
 
-from ..display import Printable
+from .. import plot
+from ..analysis.budget import ErrorBudget
+from ..analysis.kernels import BlockKernel, ColumnKernel
+from ..design.comparison import DesignComparison
+from ..design.selection import Selection
+from ..display import Printable, counted, listed
 from ..errors import InputError
-from .parts import Picture, Section
+from ..local.information import Information
+from .parts import Account, Picture, Section
+from .pictures import BUDGET, COLUMN_KERNEL, KERNELS, content_pictures, profile_pictures
+
+_MOST_SDS = 3
 
 
-def study_section(heading: str, study: Any) -> Section:
-    """A study's summary and its plots."""
+def study_account(heading: str, study: Any) -> Account:
+    """A study's conclusion, then its plots if it has any, then its summary."""
     if not isinstance(study, Printable):
         raise InputError(f"`design[{heading!r}]` must be a result of inversa, but it is a {type(study).__name__}.")
     summary = study.summary()
-    return Section(heading, [summary.title, *summary.parts], [])
+    headline, *reasons = _conclusion(study) or [f"{summary.title.rstrip('.')}."]
+    return Account("plain", headline, reasons, [], [Section("", (), _pictures(study)), Section("", summary.parts)])
 
 
-def error_pictures(gaussian: Any, elements: Any) -> list[Picture]:
+def _conclusion(study: Printable) -> list[str]:
+    if isinstance(study, DesignComparison):
+        best, average = study.ranking[0], study.average_ranking
+        changed = [f"On average over the prior, “{average[0]}” ranks first."] if average and average[0] != best else []
+        return [
+            f"Of {counted(len(study.table), 'scenario')}, “{best}” ranks first.",
+            f"They are ranked by {study.meaning}.",
+            *changed,
+        ]
+    if isinstance(study, Selection):
+        chosen = [f"{each:.8g}" if isinstance(each, float) else each for each in study.channels.tolist()]
+        return [f"{study.summary().title}, by {study.gains.index.name}: {listed(chosen, 8)}."]
     return []
+
+
+def _pictures(study: Printable) -> list[Picture]:
+    match study:
+        case DesignComparison():
+            return _comparison_pictures(study)
+        case Selection():
+            alone = "What each would add alone. Channels that tell the same thing are not chosen together."
+            return [
+                Picture("Candidates", alone, partial(plot.channel_ranking, study)),
+                Picture("Gain", "The chosen channels, added one after another.", partial(plot.channel_gain, study)),
+            ]
+        case ErrorBudget():
+            return [Picture(f"Errors of {study.block.name}", BUDGET, partial(plot.error_budget, study))]
+        case BlockKernel():
+            return [Picture(f"Kernels of {study.block.name}", KERNELS, partial(plot.kernels, study))]
+        case ColumnKernel():
+            return [Picture(f"Kernel of {study.block.name}", COLUMN_KERNEL, partial(plot.column_kernel, study))]
+        case Information():
+            return profile_pictures(study, study) + content_pictures(study)
+    return []
+
+
+def _comparison_pictures(study: DesignComparison) -> list[Picture]:
+    caption = f"By {study.meaning}. Longer is better, and the reference is grey."
+    pictures = [Picture("Ranking", caption, partial(plot.scenarios, study))]
+    scalars = [name for name in study.sd if not name.endswith("]")] or list(study.sd)[
+        : _MOST_SDS * (study.sd.shape[1] <= _MOST_SDS)
+    ]
+    caption = "The error to expect. Shorter is better."
+    return pictures + [Picture(name, caption, partial(plot.scenarios, study, name)) for name in scalars[-_MOST_SDS:]]
