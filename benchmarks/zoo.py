@@ -135,6 +135,18 @@ def quadrature(log_density, law, size):
     return grid @ weights / weights.sum(), np.atleast_2d(np.cov(grid, aweights=weights, ddof=0))
 
 
+def awkward_truth(rng, law, size, core, noise):
+    """A draw from the law or, more often, that of several at which the core is least linear across its error bar."""
+    candidates = law.rvs((size, rng.choice([1, 4, 12])), random_state=rng)
+    direction = rng.standard_normal((size, 1))
+
+    def along(step):
+        return np.array(core(candidates + step * direction)) / noise
+
+    step = 3 / np.hypot(3, np.linalg.norm(along(1e-6) - along(0), axis=0) / 1e-6)
+    return candidates[:, [np.linalg.norm(along(step) + along(-step) - 2 * along(0), axis=0).argmax()]]
+
+
 @dataclass
 class Animal:
     """A problem, its measurement, and the exact posterior mean and sd on the working scale."""
@@ -170,7 +182,7 @@ def animal(seed):
     priors = ({"core": prior} if own else {}) | ({"rest": iv.Gaussian(centre, cov=root @ root.T)} if mixed else {})
 
     # A bounded core's truth may lie outside its bounds, which presses the posterior against them.
-    truth = rng.normal(0, 1, (size, 1)) if family is bounded else law.rvs((size, 1), random_state=rng)
+    truth = awkward_truth(rng, stats.norm() if family is bounded else law, size, core, noise)
     data = whitened(truth, rng.standard_normal((extra, 1)))[0]
     data += rng.standard_normal(len(data))
     turn, noise_sd = rotation(rng, len(data)), log_uniform(rng, 1e-3, 1e3, len(data))

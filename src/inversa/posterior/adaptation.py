@@ -13,8 +13,9 @@ from .mixture import Blend, Mixture, even_normals, fit_mixture, points_per_compo
 from .run import Run
 from .sample import Sample, normalised
 
-# The share of its draws that each further proposal must make effective. It falls as the hope of a better one fades.
-_SHARES = (0.6, 0.5, 0.4, 0.3, 0.25, 0.2, 0.15, 0.1)
+# The share of its draws that each further proposal must make effective. It falls as the hope of a better one fades,
+# but not far: among very uneven weights, the few that tell of a missed region go unnoticed.
+_SHARES = (0.6, 0.5, 0.4, 0.35, 0.3, 0.3)
 # The share of the effective draws that may be lost by one step in temperature.
 _KEPT_BY_COOLING, _MOST_TEMPERATURES = 0.55, 24
 
@@ -40,14 +41,15 @@ class Pool:
         """For the posterior, or for another density at the same points."""
         return (self.log_target if log_density is None else log_density) - self._log_total
 
-    def fit(self, rng: np.random.Generator, log_weights: Array, basis: Array) -> Mixture:
-        """A mixture for the weighted points. It favours the outskirts, which set the sd and lead to what is unseen."""
-        count = max(2 * points_per_component(basis.shape[1]), int(np.sqrt(len(self.w))))
-        weights, points = evened(log_weights, count), self.w @ basis
-        offsets = points - weights @ points
-        distances = np.vecdot(offsets @ np.linalg.pinv((offsets.T * weights) @ offsets, hermitian=True), offsets)
-        outskirts = evened(log_weights + 2 * np.log(np.abs(distances) + 1e-300), count // 2)
-        return fit_mixture(rng, self.w, 0.7 * weights + 0.3 * outskirts, basis)
+
+def fit_to_outskirts(rng: np.random.Generator, w: Array, log_weights: Array, basis: Array) -> Mixture:
+    """A mixture for weighted points. It favours the outskirts, which set the sd and lead to what is unseen."""
+    count = max(2 * points_per_component(basis.shape[1]), int(np.sqrt(len(w))))
+    weights, points = evened(log_weights, count), w @ basis
+    offsets = points - weights @ points
+    distances = np.vecdot(offsets @ np.linalg.pinv((offsets.T * weights) @ offsets, hermitian=True), offsets)
+    outskirts = evened(log_weights + 2 * np.log(np.abs(distances) + 1e-300), count // 2)
+    return fit_mixture(rng, w, 0.7 * weights + 0.3 * outskirts, basis)
 
 
 def evened(log_weights: Array, count: int) -> Array:
@@ -61,7 +63,7 @@ def anneal(run: Run, frame: Frame, pool: Pool, wide: Mixture) -> Mixture:
     for _ in range(_MOST_TEMPERATURES):
         proposal = Blend([1.0], [mixture])
         w = proposal.draw(*next(even_normals(run.spawn(), frame.size, _batch(wide.basis))))
-        pool.add(proposal, Draws(w, *frame.evaluate(w), proposal.log_density(w)))
+        pool.add(proposal, Draws.at(w, frame, proposal))
         if not len(pool.w):
             break
         log_wide = wide.log_density(pool.w)
@@ -69,7 +71,7 @@ def anneal(run: Run, frame: Frame, pool: Pool, wide: Mixture) -> Mixture:
         beta = _cooled(start, gain, beta)
         if beta == 1:
             break
-        mixture = pool.fit(run.spawn(), start + beta * gain, wide.basis)
+        mixture = fit_to_outskirts(run.spawn(), pool.w, start + beta * gain, wide.basis)
     return mixture
 
 
@@ -79,15 +81,18 @@ def adapt(run: Run, frame: Frame, pool: Pool, basis: Array, base: Blend) -> Samp
     The sample comes from the last proposal alone. The earlier draws shaped it, so with them in, the weights would look
     more even than they are.
     """
-    behind = base
+    behind, best = base, 0.0
     for number, share in enumerate(_SHARES):
         if not len(pool.w):
             break
-        mixture = pool.fit(run.spawn(), pool.log_weights(), basis)
-        tried = attempt(run, frame, behind.behind(mixture, 0.75), share, least=_batch(basis) << min(number // 2, 2))
+        mixture = fit_to_outskirts(run.spawn(), pool.w, pool.log_weights(), basis)
+        tried = attempt(run, frame, behind.behind(mixture, 0.75), share, first=_batch(basis) << (number // 2))
         if tried.sample is not None:
             return tried.sample
         pool.add(tried.proposal, tried.draws)
+        best = max(best, tried.draws.ess / len(tried.draws.w))
+        if number and best < 0.04 * number:
+            break
         behind = base.behind(mixture, 0.4)
     return None
 

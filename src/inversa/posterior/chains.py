@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..arrays import Array
+from .adaptation import fit_to_outskirts
 from .frames import Frame
 from .mixture import Mixture, fit_mixture, log_sum, resample
 from .proposals import standard_mixture
@@ -49,45 +50,53 @@ class Chains:
 def run_chains(run: Run, frame: Frame, w: Array, log_target: Array, weights: Array, basis: Array) -> Sample:
     """Start chains at weighted points, and run them in ever longer stages until they agree.
 
-    The mixture is fitted anew after each stage, along `basis`. The sample is the last few stages.
+    The sample is the last few stages. After each, both halves of the chains get a new mixture along `basis`, fitted
+    to the other half. One fitted to a chain's own past would drive it out of the tails, and narrow the sample.
     """
     rng = run.spawn()
-    starts = resample(rng, weights, CHAINS)
-    chains = Chains(frame, rng, w[starts], log_target[starts])
-    # A fit to chains that have not spread yet may be too narrow, so some moves use the plain Gaussian.
-    plain = standard_mixture(basis)
+    starts = rng.permutation(resample(rng, weights, CHAINS))
+    halves = [Chains(frame, rng, w[half], log_target[half]) for half in np.split(starts, 2)]
+    mixtures = [fit_mixture(rng, w, weights, basis)] * 2
     steps, length = [0.5, 0.2], _FIRST_STEPS
     stages: list[tuple[Array, Array, Array]] = []
     while True:
-        mixtures = fit_mixture(rng, w, weights, basis), plain
-        stages = [*stages[1 - _STAGES_KEPT :], _stage(chains, mixtures, steps, length, max(24, run.ess // CHAINS))]
+        stages = [*stages[1 - _STAGES_KEPT :], _stage(halves, mixtures, steps, length, max(24, run.ess // CHAINS))]
         w, log_target, weights = map(np.concatenate, zip(*stages, strict=True))
-        weights = weights / weights.sum()
-        sample = Sample("Markov chains", frame.place(w), weights, 0.0, groups=np.arange(len(w)) % CHAINS)
+        weights, chain = weights / weights.sum(), np.arange(len(w)) % CHAINS
+        sample = Sample("Markov chains", frame.place(w), weights, 0.0, groups=chain)
         sample = replace(sample, ess=_effective_draws(sample, np.hstack([sample.u, w, log_target[:, None]])))
         mixed = length > _FIRST_STEPS * _GROWTH**_STAGES_KEPT and sample.ess >= _LEAST_ESS_PER_CHAIN * CHAINS
         if run.offer(sample, sound=mixed) <= 1:
             return _with_mass(sample, frame, rng, mixtures[0], log_target - mixtures[0].log_density(w))
+        second = chain >= CHAINS // 2
+        mixtures = [fit_to_outskirts(rng, w[rows], np.log(weights[rows]), basis) for rows in (second, ~second)]
         length = int(length * _GROWTH)
 
 
 def _stage(
-    chains: Chains, mixtures: tuple[Mixture, Mixture], steps: list[float], length: int, kept: int
+    halves: list[Chains], mixtures: list[Mixture], steps: list[float], length: int, kept: int
 ) -> tuple[Array, Array, Array]:
     """Move `length` times, tuning `steps` in place. Returns evenly spaced states, their log densities and weights."""
     states, spacing = [], max(length // kept, 1)
+    plain = standard_mixture(mixtures[0].basis)
     for number in range(1, length + 1):
+        # A fit to chains that have not spread yet may be too narrow, so some moves use the mode's Gaussian.
         kind = int(number % 8 == 0)
-        accepted = chains.move(mixtures[kind], steps[kind], jumps=0.0 if kind else 0.25)
-        steps[kind] = min(steps[kind] * np.exp((accepted - 0.3) * 10 / length), 2.0)
-        if number % spacing == 0:
-            states.append((chains.w, chains.log_target))
+        for chains, mixture in zip(halves, mixtures, strict=True):
+            accepted = chains.move(plain, steps[1], jumps=0.0) if kind else chains.move(mixture, steps[0], jumps=0.25)
+            steps[kind] = min(steps[kind] * np.exp((accepted - 0.3) * 5 / length), 2.0)
+            if number % spacing == 0:
+                states.append((chains.w, chains.log_target))
     w, log_target = map(np.concatenate, zip(*states, strict=True))
     return w, log_target, np.full(len(w), float(spacing))
 
 
 def _effective_draws(sample: Sample, values: Array) -> float:
-    """The fewest independent draws that would make the chains' means of any column agree as well as they do."""
+    """The fewest independent draws that would make the chains' means of any column agree as well as they do.
+
+    Distances from the mean count as columns too, because a chain that is stuck in a tail shows most in those.
+    """
+    values = np.hstack([values, np.abs(sample.standard(values))])
     return min(float(sample.error(sample.influence(sample.standard(values))).max() ** -2), len(values))
 
 

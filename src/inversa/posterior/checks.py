@@ -58,10 +58,6 @@ class Checks:
         return sharp.all(axis=0) & ~self.failed
 
     @property
-    def undecided(self) -> Array:
-        return ~(self.passed | self.failed)
-
-    @property
     def ok(self) -> bool:
         return bool(self.passed.all())
 
@@ -92,6 +88,11 @@ class Checker:
 
     def check(self, sample: Sample) -> Checks:
         return self._evaluate(sample)[1]
+
+    def open_blocks(self, checks: Checks) -> bool:
+        """Whether some block or derived quantity has neither passed as a whole nor failed anywhere."""
+        spans = [block.span for block in self._estimate.layout]
+        return any(not (checks.passed[span].all() or checks.failed[span].any()) for span in spans)
 
     def _evaluate(self, sample: Sample) -> tuple[Array, Checks]:
         if self._latest is None or self._latest[0].u is not sample.u:

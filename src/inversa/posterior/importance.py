@@ -17,17 +17,28 @@ _PARETO_LIMIT = 0.7
 class Draws(NamedTuple):
     """Independent draws from one proposal, in a frame's coordinates w and in u.
 
-    `log_target` is −∞ outside the bounds and NaN where the model failed.
+    `log_target` is −∞ outside the bounds and NaN where the model failed. `log_volume` is log |du/dw|.
     """
 
     w: Array
     u: Array
     log_target: Array
     log_proposal: Array
+    log_volume: Array
+
+    @classmethod
+    def at(cls, w: Array, frame: Frame, proposal: Blend) -> "Draws":
+        """Evaluate the posterior at draws w of a proposal."""
+        return cls(w, *frame.evaluate(w), proposal.log_density(w), np.broadcast_to(frame.log_volume(w), len(w)))
 
     @property
     def log_weights(self) -> Array:
         return np.fmax(self.log_target - self.log_proposal, -np.inf)
+
+    @property
+    def ess(self) -> float:
+        """The effective number of draws."""
+        return float(1 / (normalised(self.log_weights) ** 2).sum()) if np.isfinite(self.log_weights).any() else 0.0
 
     def sample(self, frame: Frame) -> Sample:
         """The draws that have a weight."""
@@ -38,8 +49,8 @@ class Draws(NamedTuple):
             frame.method,
             self.u[kept],
             weights,
-            ess=float(1 / (weights @ weights)),
-            log_proposal=self.log_proposal[kept] + np.log(count) - frame.log_volume if whole else None,
+            ess=self.ess,
+            log_proposal=(self.log_proposal - self.log_volume)[kept] + np.log(count) if whole else None,
             log_mass=float(log_weights.max() - np.log(weights.max() * count)),
             log_mass_error=float(np.sqrt(max(weights @ weights - 1 / count, 0.0))),
         )
@@ -50,7 +61,7 @@ class Draws(NamedTuple):
         # Independent draws give a normal sd the relative error 1/√(2 ess). Allow for tails that double it.
         for_sds = 2 / max(sample.sd_error(np.hstack([w, w @ basis])).max(), 1e-9) ** 2
         outside = np.isneginf(self.log_target).sum()
-        return min(sample.ess, for_sds) / (len(self.w) - 0.8 * outside)
+        return min(sample.ess, for_sds) / (len(self.w) - 0.9 * outside)
 
 
 class Attempt(NamedTuple):
@@ -62,31 +73,46 @@ class Attempt(NamedTuple):
 
 
 def attempt(
-    run: Run, frame: Frame, proposal: Blend, share: float, least: int, alarm: Callable[[Draws], bool] | None = None
+    run: Run,
+    frame: Frame,
+    proposal: Blend,
+    share: float,
+    *,
+    first: int = 128,
+    least: int = 0,
+    alarm: Callable[[Draws], bool] | None = None,
 ) -> Attempt:
-    """Draw `least` points, then more until the run is content.
+    """Draw until the run is content, or the proposal turns out to be poor.
 
-    It gives up if less than `share` of them are effective, if the weights have a heavy tail, or if `alarm` is raised.
+    Args:
+        run: It decides how many draws are enough.
+        frame: The coordinates of the proposal.
+        proposal: What to draw from.
+        share: It is poor if less than this share of the draws is effective, or if the weights have a heavy tail.
+        first: The draws before the first check, a power of two.
+        least: The fewest draws that may be accepted. With fewer, only a hopeless proposal is given up.
+        alarm: A further test, which finds the proposal poor by returning True.
     """
-    draws, wanted = None, least
-    for uniforms, normals in even_normals(run.spawn(), frame.size, least):
+    draws, wanted = None, first
+    for uniforms, normals in even_normals(run.spawn(), frame.size, first):
         block = proposal.draw(uniforms, normals)
         while len(block):
             w = block[: frame.affordable(block[:wanted])]
-            block, more = block[len(w) :], Draws(w, *frame.evaluate(w), proposal.log_density(w))
+            block, more = block[len(w) :], Draws.at(w, frame, proposal)
             draws = more if draws is None else Draws(*map(np.concatenate, zip(draws, more, strict=True)))
-            if not np.isfinite(draws.log_weights).any():
+            if not draws.ess:
                 return Attempt(proposal, draws, None)
-            sample = draws.sample(frame)
-            poor = draws.effective_share(sample, proposal.mixtures[0].basis) < share
-            poor = poor or bool(alarm and alarm(draws)) or _heavy_tailed(sample, len(draws.w), run.ess)
-            shortfall = run.offer(sample, sound=not poor and len(draws.w) >= least)
-            wanted = max(int(len(draws.w) * (1.01 * shortfall - 1)), least - len(draws.w), 16)
+            count, sample = len(draws.w), draws.sample(frame)
+            early = count < max(first, least)
+            poor = draws.effective_share(sample, proposal.mixtures[0].basis) < share * (0.5 if early else 1)
+            poor = poor or bool(alarm and alarm(draws)) or _heavy_tailed(sample, count, run.ess)
+            shortfall = run.offer(sample, sound=not (poor or early))
+            if shortfall <= 1:
+                return Attempt(proposal, draws, sample)
             # Give up only at the end of a block, so that a run that asks for more draws retraces this one.
             if poor and not len(block):
                 return Attempt(proposal, draws, None)
-            if shortfall <= 1:
-                return Attempt(proposal, draws, sample)
+            wanted = max(int(count * (1.01 * shortfall - 1)), 16)
     raise AssertionError("even_normals is endless")
 
 

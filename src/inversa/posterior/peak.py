@@ -87,7 +87,7 @@ def peaks_of(objective: Objective, solution: Solution) -> list[Peak]:
     usable = np.isfinite(solution.point.cost) & np.isfinite(solution.axes.vectors).all(axis=(1, 2))
     vectors, null = solution.axes.vectors[usable], solution.axes.null[usable]
     if not objective.space.standard:
-        added = _confinement(objective.space, solution.point.u[usable])
+        added = confinement(objective.space, solution.point.u[usable])
         precision = np.eye(objective.space.size) * ~null[:, None] + (vectors * added[:, None]) @ vectors.mT
         values, turn = np.linalg.eigh(precision)
         vectors = turn.mT @ vectors / np.sqrt(np.maximum(values, 1e-15 * values[:, -1:]))[..., None]
@@ -96,7 +96,7 @@ def peaks_of(objective: Objective, solution: Solution) -> list[Peak]:
     return [Peak(solution.take([i]), axes[j, ::-1], sds[j, ::-1].clip(1e-150)) for j, i in enumerate(members)]  # type: ignore[arg-type]
 
 
-def _confinement(space: Space, u: Array) -> Array:
+def confinement(space: Space, u: Array) -> Array:
     """The curvature (k, size) to add where the prior confines an unknown more than its own curvature says."""
     least = np.where(space.flat, _FARTHEST**-2.0, 0.3)
     for chart, _, span in space.parts():

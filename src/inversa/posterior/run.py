@@ -1,18 +1,16 @@
 """What the samplers of one run share: the modes, the budget, the random numbers and the goal."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ..local.solver import Solution
-from .checks import Checks
+from .checks import Checker
 from .frames import Frame
 from .ledger import Ledger
 from .sample import Sample, no_sample
 from .search import Search
 
 # Sampling goes on past the effective draws asked for, to this multiple, while the verdict or an sd is in doubt.
-_OVERTIME, _DECISIVE_ESS = 3, 1000
+_OVERTIME, _DECISIVE_ESS = 2, 1000
 
 
 class Run:
@@ -25,10 +23,8 @@ class Run:
         failed_share: The share of the Gaussians at the modes in which the model fails.
     """
 
-    def __init__(
-        self, ledger: Ledger, first: Solution, check: Callable[[Sample], Checks], *, ess: int, seed: int, quick: bool
-    ) -> None:
-        self.ledger, self.ess, self.quick, self._check = ledger, ess, quick, check
+    def __init__(self, ledger: Ledger, first: Solution, checker: Checker, *, ess: int, seed: int, quick: bool) -> None:
+        self.ledger, self.ess, self.quick, self._checker = ledger, ess, quick, checker
         self._seeds = np.random.SeedSequence(seed)
         self.search = Search(ledger, self.spawn(), first)
         self.best, self._best_is_sound = no_sample(ledger.objective.space.size), False
@@ -52,11 +48,11 @@ class Run:
             self.best, self._best_is_sound = sample, sound
         if not sound:
             return 2.0
-        if self.quick and self._check(sample).ok:
+        if self.quick and self._checker.check(sample).ok:
             return 1.0
         if sample.ess < self.ess:
             return self.ess / sample.ess
         if sample.ess > max(_OVERTIME * self.ess, _DECISIVE_ESS) or self.ledger.remaining < self.ledger.calls:
             return 1.0
-        checks = self._check(sample)
-        return 1.4 if checks.undecided.any() or checks.sd_error.max() > 1.5 / np.sqrt(self.ess) else 1.0
+        checks = self._checker.check(sample)
+        return 1.4 if self._checker.open_blocks(checks) or checks.sd_error.max() > 1.5 / np.sqrt(self.ess) else 1.0

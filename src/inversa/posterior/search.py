@@ -18,7 +18,7 @@ from .peak import Peak, peaks_of
 _PROBES, _MOST_STARTS, _MOST_CHORD_STEPS = 32, 1024, 8
 _SURVEY = Settings(max_iterations=40, tolerance=0.1)
 # A mode that is this much lighter than the heaviest, in log mass, changes no sd even from a thousand sds away.
-_NEGLIGIBLE = 20.0
+_NEGLIGIBLE, _NOTABLE = 20.0, 5.0
 
 
 class Search:
@@ -82,7 +82,7 @@ class Search:
         elif self._last_find:
             least = 32 if costly else 64
         else:
-            least = (self.probes - self.cleared + 8 if costly else 32) if thorough else 0
+            least = (max(self.starts, 12) if costly else 32) if thorough else 0
         return max(least, 3 * self._last_find)
 
     def _fits_poorly(self, peak: Peak) -> bool:
@@ -118,7 +118,7 @@ class Search:
     def _screen(self) -> Array:
         """Take chord steps from the first points for as long as they close in. Returns those still in doubt."""
         probes = self._next(_PROBES)
-        home, straight, strays = np.zeros(_PROBES, bool), np.zeros(_PROBES, bool), probes.copy()
+        home, detour, strays = np.zeros(_PROBES, bool), np.zeros(_PROBES), probes.copy()
         for peak in self.peaks[:1]:
             u, going, before = probes, np.arange(_PROBES), np.full(_PROBES, np.inf)
             for step in range(_MOST_CHORD_STEPS):
@@ -137,10 +137,13 @@ class Search:
                     break
             # The first step solves what is linear. Along what it leaves, it must have gone most of the way too.
             left, whole = peak.standardise(strays), peak.standardise(probes)
-            straight = np.vecdot(left, left) < np.maximum(0.4 * np.abs(np.vecdot(left, whole)), 1)
-        cleared = home & straight
+            detour = np.vecdot(left, left) / np.maximum(0.4 * np.abs(np.vecdot(left, whole)), 1)
+        cleared = home & (detour < 1)
         self.probes, self.arrived, self.cleared = _PROBES, int(home.sum()), int(cleared.sum())
         self.strays = strays[~cleared]
+        if is_costly(self._objective):
+            # Of those that arrived by a detour, the ones that came the longest way stand for all.
+            cleared[np.argsort(np.where(home, -detour, -np.inf))[(~home).sum() + 6 :]] = True
         return probes[~cleared]
 
     def _survey(self, starts: Array) -> None:
@@ -167,12 +170,16 @@ class Search:
 
     def _keep(self, found: list[Peak]) -> None:
         new = self._new(found)
-        # Each start on a level ridge ends somewhere else. Those ends help the sampler, but are no news.
-        if any(not any(peak.shares_ridge(known) for known in self.peaks) for peak in new):
+        if any(self._is_news(peak) for peak in new):
             self._last_find = self.starts
         elif len(self.peaks) >= _PROBES:
-            return
+            new = [peak for peak in new if not peak.on_ridge]
         self.peaks = sorted(_weighty(self.peaks + new, []), key=lambda peak: -peak.log_mass)
+
+    def _is_news(self, peak: Peak) -> bool:
+        """Whether a new peak suggests that more are to be found. The points of a known ridge and light ones do not."""
+        heavy = not self.peaks or peak.log_mass > self.peaks[0].log_mass - _NOTABLE
+        return heavy and not any(peak.shares_ridge(known) for known in self.peaks)
 
 
 def _lowest(peaks: list[Peak]) -> float:

@@ -1,0 +1,50 @@
+"""Finds the few directions in which a posterior departs from the Gaussian at its mode.
+
+Most models are linear in most of their unknowns. The departure's gradient at a few points then spans all that is
+left to learn, and a mixture can be fitted there, however many unknowns there are.
+"""
+
+import numpy as np
+
+from ..arrays import Array
+from .frames import Frame
+from .proposals import stray_directions
+from .search import Search
+
+# Gradients far out would drown the others, so they are shortened to this. A hundredth of it is no departure.
+_LONGEST = 10.0
+
+
+class Directions:
+    """The directions seen so far, in a frame's coordinates.
+
+    Attributes:
+        complete: Whether further gradients brought nothing new.
+    """
+
+    def __init__(self, frame: Frame, search: Search, points: Array) -> None:
+        """`points` are where to take gradients, in that order."""
+        self._frame, self._points, self.complete = frame, points, frame.size <= 3
+        others = frame.peak.standardise(np.array([each.u for each in search.peaks]))
+        self._rows = np.vstack([others, frame.edges(), stray_directions(search).T])
+
+    @property
+    def basis(self) -> Array:
+        """Orthonormal columns (size, r), the largest departure first."""
+        lengths = np.linalg.norm(self._rows, axis=1, keepdims=True)
+        _, values, vectors = np.linalg.svd(self._rows / (lengths / _LONGEST).clip(1), full_matrices=False)
+        basis = vectors[values > _LONGEST / 100].T
+        return basis if basis.size and self._frame.size > 3 else np.eye(self._frame.size)
+
+    def extend(self, most: int) -> None:
+        """Take gradients, a Jacobian each, until they bring nothing new or there are more than `most` directions."""
+        while len(self._points) and not self.complete:
+            known = self.basis
+            if most < known.shape[1] < self._frame.size:
+                return
+            points, self._points = np.split(self._points, [4])
+            rows = np.nan_to_num(self._frame.departures(points), posinf=0, neginf=0)
+            rows /= (np.linalg.norm(rows, axis=1, keepdims=True) / _LONGEST).clip(1)
+            self._rows = np.vstack([self._rows, rows])
+            news = np.linalg.norm(rows - rows @ known @ known.T, axis=1).max()
+            self.complete = news < 0.3 and self.basis.shape == known.shape
