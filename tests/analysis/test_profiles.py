@@ -76,7 +76,7 @@ def test_regridding_keeps_the_integral_and_what_the_grid_can_hold(seed):
 def test_fine_structure_is_averaged_and_gaps_are_not_bridged():
     source = np.linspace(0, 7, 701)
     values = 5 + np.cos(2 * np.pi * source * 10)
-    values[(2.5 < source) & (source < 5.5)] = values[50] = np.nan
+    values[(source > 2.5) & (source < 5.5)] = values[50] = np.nan
     check = iv.validate(Sounder().retrieve(), {"t": iv.Profile(values, grid=source)})
     assert_allclose(check.reference[:5], [5, 5, 5, 5, np.nan], atol=0.03)
 

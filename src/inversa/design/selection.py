@@ -15,6 +15,7 @@ from ..errors import InputError, UndefinedError
 from ..limits import require_memory
 from ..local.api import information
 from ..local.information import Information
+from ..problem.layout import Block
 from ..problem.problem import Problem
 from .candidates import Candidates, Frontier
 from .channels import as_columns, correlations, is_correlated, labels_of_channels, positions, signals, whitened
@@ -70,6 +71,11 @@ class Selection(Printable):
         return self._criteria.criterion
 
     @property
+    def target(self) -> Block | None:
+        """The name and units of the target, if it is a scalar."""
+        return self._result.layout[self._criteria.scalar] if self._criteria.scalar else None
+
+    @property
     def choice_changes(self) -> bool:
         """Whether averaging over the states gave a better set than the local one."""
         return self.local_efficiency < 1 - 1e-6
@@ -110,14 +116,14 @@ class Selection(Printable):
         return gains.sort_values(ascending=False, kind="stable")
 
     def summary(self) -> Summary:
-        table, scalar = self.table.drop(columns="channel"), self._criteria.scalar
-        units = scalar and self._result.layout[scalar].units
-        header = [f"sd of {scalar}{f' ({units})' if units else ''}" if name == "sd" else name for name in table]
+        table = self.table.drop(columns="channel")
+        if target := self.target:
+            table = table.rename(columns={"sd": f"sd of {target.name}{f' ({target.units})' if target.units else ''}"})
         names = [f"{len(self._given)} given" if len(self._given) else "none", *_texts(self.channels)]
         rows = [[name, *(f"{value:z.4g}" for value in row)] for name, row in zip(names, table.to_numpy(), strict=True)]
         search = "No other set is better." if self.exhaustive else "There are too many sets to try them all."
         parts: list[str | Table] = [
-            Table([str(self._result.channels.dimension), *header], rows),
+            Table([str(self._result.channels.dimension), *table], rows),
             f"Chosen by {self._criteria.meaning}. {search} Each row includes the channels above it.",
         ]
         average = f"The choice is the best on average over {counted(self.states, 'state')}, and the table is for one."
@@ -136,8 +142,8 @@ class Selection(Printable):
         import xarray as xr
 
         variables: dict[str, Any] = {n: ("count", v.to_numpy()) for n, v in self.table.drop(columns="channel").items()}
-        if (scalar := self._criteria.scalar) and (units := self._result.layout[scalar].units):
-            variables["sd"] += ({"units": units},)
+        if self.target and self.target.units:
+            variables["sd"] += ({"units": self.target.units},)
         variables |= {
             "channel": ("rank", self.channels),
             "gain": ("candidate", self.gains.to_numpy(), {"units": "bit" if self.criterion == "D" else "1"}),
