@@ -1,5 +1,7 @@
 """What must hold for any problem, tried on generated ones."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.optimize
@@ -180,3 +182,52 @@ def test_ill_conditioning_keeps_its_digits():
             iv.Problem(iv.Model(lambda x: k @ x, jacobian=jacobian), iv.Flat(np.ones(9)), iv.GaussianNoise(sd=1e-6)), y
         )
         assert_same_answer(result, np.linalg.lstsq(k, y)[0], root @ root.T)
+
+
+@pytest.mark.parametrize("kind", ["diagonal", "correlated", "bounded"])
+def test_far_more_unknowns_than_channels(kind):
+    rng, n, m = np.random.default_rng(0), 150, 6
+    k, grid = rng.standard_normal((m, n)) / 4, np.arange(n)
+    k[0] = 1e7 * (grid == 0)
+    cov = iv.covariance.exponential(grid, 1, 5 if kind == "correlated" else 1e-3)
+
+    def forward(x, tilt):
+        return np.append(k[0] @ x, np.exp(k[1:] @ x) + tilt)
+
+    def jacobian(x, tilt):
+        return k * np.append(1, np.exp(k[1:] @ x))[:, None]
+
+    prior = iv.Gaussian(np.zeros(n), cov=cov, upper=0.15 if kind == "bounded" else None)
+    problem = iv.Problem(
+        iv.Model(forward, jacobian=jacobian),
+        prior,
+        iv.GaussianNoise(sd=0.5),
+        parameters={"tilt": iv.Gaussian(0, sd=0.3)},
+        derived={"total": np.sum},
+    )
+    y = np.array([1e6, 40, 3, 1, 2, 9])
+    result = iv.retrieve(problem, y, tolerance=1e-4)
+    assert result.converged and result.at_bound.any() == (kind == "bounded")
+
+    at, tilted = jacobian(result.x, 0), (np.arange(m) > 0) * 0.3
+    se = 0.25 * np.eye(m) + np.outer(tilted, tilted)
+    expected = np.linalg.inv(at.T @ np.linalg.solve(se, at) + np.linalg.inv(cov))
+    gain = expected @ at.T @ np.linalg.inv(se)
+    if kind != "bounded":
+        assert_same_answer(result, gain @ (y - forward(result.x, 0) + at @ result.x), expected, 1e-3)
+    assert result.sd == approx(np.sqrt(expected.diagonal()), rel=1e-5, abs=0)
+    assert result.from_data == approx((gain @ at).diagonal(), abs=1e-6)
+    assert result["total"].sd == approx(np.sqrt(expected.sum()), rel=1e-5)
+    assert result.bits == approx((np.linalg.slogdet(cov)[1] - np.linalg.slogdet(expected)[1]) / np.log(4), rel=1e-5)
+
+
+def test_memory_is_linear_in_the_unknowns_when_channels_are_few():
+    n, k = 50_000, np.random.default_rng(0).standard_normal((3, 50_000))
+    problem = iv.Problem(iv.Model(k.dot, jacobian=lambda x: k), iv.Gaussian(np.zeros(n), sd=1), iv.GaussianNoise(sd=1))
+    tracemalloc.start()
+    result = iv.retrieve(problem, [1, 2, 3])
+    assert result.x == approx(k.T @ np.linalg.solve(k @ k.T + np.eye(3), [1, 2, 3]))
+    assert result["x"].sd.shape == (n,) and result.dofs == approx(3, abs=1e-3) and result.gain.shape == (n, 3)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40 * k.nbytes

@@ -12,17 +12,17 @@ _SMALL = 8
 
 
 def solve_positive(matrices: Array, vectors: Array, xp: Namespace = np) -> tuple[Array, Array]:
-    """Solve H s = v for matrices (k, n, n) and vectors (k, n).
+    """Solve H s = v for vectors (k, n) and matrices (k, n, n), or one matrix that all share.
 
     Returns:
         The solutions, and each member's smallest pivot relative to its diagonal. That is free of units:
         1 for a diagonal matrix, and near 0 for one that is nearly singular.
     """
-    if xp is np and len(vectors) == 1:
-        upper, solution, failed = lapack.dposv(matrices[0].T, vectors[0])
+    if xp is np and len(matrices) == 1:
+        upper, solution, failed = lapack.dposv(matrices[0].T, vectors.T)
         pairs = zip(upper.diagonal().tolist(), matrices[0].diagonal().tolist(), strict=True)
         pivots = [math.nan] if failed else [root * root / entry for root, entry in pairs]
-        return solution[None], np.array([math.nan if math.isnan(pivots[-1]) else min(pivots)])
+        return solution.T, np.array([math.nan if math.isnan(pivots[-1]) else min(pivots)])
     if _across_batch(matrices, xp):
         factor = _factor_entries(matrices, xp)
         solved = _substitute(factor, list(vectors.T))

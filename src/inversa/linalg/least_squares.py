@@ -1,27 +1,9 @@
 """Least squares where the normal equations are not enough: near singularity, and under inequalities."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from ..arrays import Array, some
-
-
-class Axes(NamedTuple):
-    """Directions in which a precision H is the identity, for each member of a batch.
-
-    Attributes:
-        vectors: (k, n, n), one direction a row. The rows W that are not null give the covariance Wᵀ W.
-        null: (k, n), the rows along which H vanishes. Their length means nothing.
-    """
-
-    vectors: Array
-    null: Array
-
-    @property
-    def root(self) -> Array:
-        """The vectors, with the null ones set to zero."""
-        return np.where(self.null[..., None], 0.0, self.vectors) if some(self.null) else self.vectors
+from ..arrays import Array
+from .axes import Axes
 
 
 def principal_axes(factors: Array, accuracy: Array | float) -> Axes:

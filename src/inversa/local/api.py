@@ -108,7 +108,7 @@ def linearise_at(problem: Problem, at: Any, inputs: Mapping[str, Any] | None) ->
         outputs = objective.outputs(u)
         objective.data = objective.data._replace(y=outputs[:, :size].copy())
         point = linearise(objective, u, outputs)
-    if not np.isfinite(point.precision).all():
+    if not (np.isfinite(point.precision).all() and np.isfinite(point.gradient).all()):
         raise objective.errors.get(0) or InputError(_unusable(outputs[0], size))
     return objective, point
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array, some
-from ..linalg.least_squares import Axes
+from ..linalg.axes import Axes
 from ..problem.differences import generic, inward
 from .curvature import excess_curvature, relative_curvature, typical_size
 from .derivatives import identity
@@ -34,10 +34,11 @@ class Probe(NamedTuple):
     bend: Array
 
 
-def probe(objective: Objective, point: Point, axes: Axes) -> Probe:
-    """Call the model a thousandth of a posterior sd away, along all the posterior's axes at once."""
+def probe(objective: Objective, point: Point, axes: Axes, among: Array | None = None) -> Probe:
+    """Call the model a thousandth of a posterior sd away, along all its axes at once or `among` some u only."""
+    direction = _draw(axes) if among is None else _draw(axes) * among
     if objective.fused:
-        return _probe_fused(objective, point, axes)
+        return _probe_fused(objective, point, _REACH * direction)
     space, likelihood, data = objective.space, objective.likelihood, objective.data
     z, fit = objective.working(point.u), likelihood.fit(point.outputs, data)
     # The way is longer where the outputs are so precise that a thousandth of their noise is lost in rounding.
@@ -45,7 +46,7 @@ def probe(objective: Objective, point: Point, axes: Axes) -> Probe:
     reach = np.sqrt(np.vecdot(signal, signal)) * 1e-11 + _REACH
     if objective.precisions:
         reach = np.maximum(reach, np.cbrt(objective.learnt("roughness", len(z)) * 30).clip(max=0.7))
-    draw = space.displace(_direction(space.size) @ axes.root)
+    draw = space.displace(direction)
     move, reach = reach[:, None] * draw, reach * reach
     if space.bounded:
         move = inward(z, move, space.lower, space.upper)
@@ -65,10 +66,15 @@ def probe(objective: Objective, point: Point, axes: Axes) -> Probe:
     return Probe(doubtful, -2 * np.vecdot(fit.residual, surprise) / reach)
 
 
-def _probe_fused(objective: Objective, point: Point, axes: Axes) -> Probe:
+def _draw(axes: Axes) -> Array:
+    """(k, size) a move of about one sd along every axis."""
+    return axes.combine(_direction(axes.null.shape[1])[None])[:, 0]
+
+
+def _probe_fused(objective: Objective, point: Point, move: Array) -> Probe:
     """JAX's Jacobian is beyond doubt, and the gradient holds all that the bend needs of it."""
     assert objective.fused
-    space, z, move = objective.space, objective.working(point.u), _REACH * _direction(objective.space.size) @ axes.root
+    space, z = objective.space, objective.working(point.u)
     moved = z + space.displace(move)
     if space.bounded:
         moved = (z + inward(z, moved - z, space.lower, space.upper)).clip(space.lower, space.upper)
@@ -123,7 +129,7 @@ def learn_precision(objective: Objective, point: Point, axes: Axes) -> tuple[Arr
     given = 0 if objective.differenced else len(z) if objective.forward.compiled else objective.problem.state.size
     move = np.zeros(len(z))
     if given:
-        draw = space.displace(_direction(space.size) @ axes.root[0]) + axes.null.any() * size * _direction(len(z))
+        draw = space.displace(_draw(axes)[0]) + axes.null.any() * size * _direction(len(z))
         draw = near.inward(np.where(np.arange(len(z)) < given, draw.clip(-size, size), 0.0))
         (true,), (step,), (error,) = near.best_slopes(draw[None], np.full(1, 0.5), weights)
         mismatch, length, unsure = (np.linalg.norm(v * weights) for v in (true - draw @ slopes, true, error))
@@ -152,7 +158,7 @@ def is_imprecise(objective: Objective, axes: Axes) -> bool:
     precision = objective.precisions.get(objective.sounding(0))
     if precision is None:
         return False
-    sd = np.hypot.reduce(objective.space.displace(axes.root[0]), axis=0, initial=0)
+    sd = objective.space.sds(axes)[0]
     return precision.roughness > 0.4 or not (precision.errors * sd).max() < 1
 
 

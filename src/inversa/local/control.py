@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array, every
+from ..linalg.axes import LowRankAxes
 from .linearisation import SAFE_PIVOT, Point, complete, posterior_axes, whitened_jacobian
 from .objective import Objective
 
@@ -37,8 +38,14 @@ def safeguard(objective: Objective, point: Point) -> Point:
 
 def _directions(objective: Objective, point: Point) -> tuple[Array, Array]:
     """The posterior's axes, and how far along each the quadratic model has its minimum."""
-    vectors, null = posterior_axes(objective, point)
-    return vectors, np.where(null, 0.0, -np.matvec(vectors, point.gradient))
+    axes = posterior_axes(objective, point)
+    if isinstance(axes, LowRankAxes) and not objective.space.bounded:
+        # Of the directions that the data do not touch, a step needs only the one that the prior pulls along.
+        rest = point.gradient - np.vecmat(np.matvec(axes.basis, point.gradient), axes.basis)
+        rest = rest / np.linalg.norm(rest, axis=1, keepdims=True).clip(1e-8 * np.abs(point.gradient).max() + 1e-300)
+        vectors = np.concatenate([axes.basis / np.hypot(1, axes.signal)[..., None], rest[:, None]], axis=1)
+        return vectors, -np.matvec(vectors, point.gradient)
+    return axes.vectors, np.where(axes.null, 0.0, -np.matvec(axes.vectors, point.gradient))
 
 
 def accelerate(point: Point, previous: Point) -> tuple[Array, Array, Array]:
@@ -63,6 +70,8 @@ def accelerate(point: Point, previous: Point) -> tuple[Array, Array, Array]:
 
 def metric(objective: Objective, point: Point) -> Array:
     """The weights (k, size) that measure a step: prior sds, or relative change where there is no prior."""
+    if objective.space.proper:
+        return np.ones_like(point.u)
     unnoticed = 1e-4 / np.sqrt(point.precision.diagonal(0, 1, 2))
     size = np.maximum(np.abs(point.u).clip(0.1), np.where(np.isfinite(unnoticed), unnoticed, 0.0))
     return np.where(objective.space.scale_free, 1 / size, 1.0)
@@ -85,7 +94,7 @@ def search(objective: Objective, point: Point, radius: Array) -> Found:
     space, likelihood = objective.space, objective.likelihood
     point, weights = complete(objective, point), metric(objective, point)
     directions, pull = _directions(objective, point)
-    _, lengths, rotation = np.linalg.svd((directions * weights[:, None]).mT)
+    _, lengths, rotation = np.linalg.svd((directions * weights[:, None]).mT, full_matrices=False)
     directions, pull = rotation @ directions, np.matvec(rotation, pull)
     whitened, residual = whitened_jacobian(objective, point)
     z = objective.working(point.u)

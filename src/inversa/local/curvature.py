@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..arrays import Array
-from ..linalg.least_squares import Axes
+from ..limits import require_memory
+from ..linalg.axes import Axes
 from ..problem.differences import inward
 from ..problem.space import Space
 from .derivatives import identity, jacobian
@@ -13,6 +14,7 @@ from .objective import Objective
 
 def excess_curvature(objective: Objective, point: Point, axes: Axes) -> Array:
     """The Hessian (k, N, N) by z of half the misfit, less the Fisher information. N (N + 3) / 2 calls, or N Jacobians."""
+    require_memory(8 * point.u.size * point.u.shape[1], "The observed curvature", "Use the Fisher `sd`.")
     space, likelihood, z = objective.space, objective.likelihood, objective.working(point.u)
     fit = likelihood.fit(point.outputs, objective.data)
     score = likelihood.weigh(fit.residual, fit.spread, objective.data)

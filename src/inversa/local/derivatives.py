@@ -11,6 +11,8 @@ from ..problem.differences import inward
 from ..problem.labels import frozen
 from .objective import Objective
 
+_MOST_NUMBERS = 2**22
+
 
 @lru_cache(maxsize=4)
 def identity(size: int) -> Array:
@@ -39,15 +41,13 @@ def _differences(
     objective: Objective, evaluate: Callable[[Objective, Array], Array], z: Array, outputs: Array, first: int = 0
 ) -> Array:
     """Forward differences by the unknowns from `first` on, with a step for full precision. `audit` checks that it was."""
-    space, (k, size) = objective.space, z.shape
+    space, size = objective.space, z.shape[1]
     moves = space.least_step + space.relative_step * np.abs(z)
     moved = (
         (z + inward(z, moves, space.lower, space.upper)).clip(space.lower, space.upper) if space.bounded else z + moves
     )
     steps = (moved - z)[:, first:, None]
-    points = z.repeat(size - first, axis=0)
-    points.reshape(k, -1)[:, first :: size + 1] = moved[:, first:]
-    slopes = evaluate(objective, points).reshape(k, size - first, -1)
+    slopes = _along_axes(objective, evaluate, z, moved, first, size)
     slopes -= outputs[:, None]
     slopes /= steps
 
@@ -55,10 +55,25 @@ def _differences(
         members, columns = np.nonzero(~np.isfinite(slopes).all(axis=2))
         if not members.size:
             return slopes
-        behind = (z[members] - steps[members, columns] * identity(size)[first + columns]).clip(space.lower, space.upper)
+        behind = (z[members] - steps[members, columns] * (np.arange(size) == first + columns[:, None])).clip(
+            space.lower, space.upper
+        )
         back = (behind - z[members]).sum(axis=1, keepdims=True)
         slopes[members, columns] = (objective.take(members).outputs_at(behind) - outputs[members]) / back
     return slopes
+
+
+def _along_axes(
+    objective: Objective, evaluate: Callable[[Objective, Array], Array], z: Array, moved: Array, first: int, last: int
+) -> Array:
+    """The outputs (k, last − first, width) with one unknown at a time taken from `moved`."""
+    k, size = z.shape
+    if z.size * (last - first) > _MOST_NUMBERS and last - first > 1:
+        halves = (first, (first + last) // 2), ((first + last) // 2, last)
+        return np.concatenate([_along_axes(objective, evaluate, z, moved, *half) for half in halves], axis=1)
+    points = z.repeat(last - first, axis=0)
+    points.reshape(k, -1)[:, first :: size + 1] = moved[:, first:last]
+    return evaluate(objective, points).reshape(k, last - first, -1)
 
 
 def _given(objective: Objective, z: Array, outputs: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from ..arrays import Array, some
-from ..linalg.least_squares import Axes
+from ..linalg.axes import Axes
 from ..problem.derived import derived_layout, derived_slopes
 from ..problem.layout import Layout
 from .linearisation import Point, posterior_axes, whitened_jacobian
@@ -60,9 +60,9 @@ class Estimate:
     @cached_property
     def free(self) -> Array | None:
         """(k, size, N) the directions that nothing constrains, among rows of zeros. None if there are none."""
-        vectors, null = self.axes
-        if not some(null):
+        if not some(self.axes.null):
             return None
+        vectors, null = self.axes.vectors, self.axes.null
         lengths = np.sqrt(self.point.precision.diagonal(0, 1, 2))
         parts = np.abs(vectors) * np.where(lengths > 1e-150, lengths, 1.0)[:, None]
         return self.in_units(vectors * (null[..., None] & (parts > 1e-4 * parts.max(axis=2, keepdims=True))))
@@ -86,7 +86,10 @@ class Estimate:
     @cached_property
     def unknowns_sd(self) -> Array:
         """(k, N)."""
-        return self.sd_of(self.root, self.free)
+        if self.free is not None:
+            return self.sd_of(self.root, self.free)
+        sd = self.space.sds(self.axes)
+        return sd * self.slope if self.space.any_logarithmic else sd
 
     @cached_property
     def cov(self) -> Array:
@@ -99,6 +102,15 @@ class Estimate:
         with np.errstate(all="ignore"):
             return whitened_jacobian(self.objective, self.point)[0] / self.slope[..., None]
 
+    def resolve(self, slopes: Array) -> Array:
+        """How quantities with these derivatives by x (k, N, j) change along the axes, (k, size, j). It is `root @ slopes`."""
+        return self.axes.resolve(self.space.pull_back(slopes * self.slope[..., None]).mT).mT
+
+    @cached_property
+    def whitened_gain(self) -> Array:
+        """(k, n, width) how the state responds to whitened noise in each output."""
+        return self.in_units(self.axes.combine(self.resolve(self.whitened).mT))[..., : self.n].mT
+
     @cached_property
     def averaging_kernel(self) -> Array:
         """(k, n, n)."""
@@ -107,9 +119,9 @@ class Estimate:
     @cached_property
     def dofs(self) -> Array:
         """(k,) the trace of the averaging kernel: the state's dimensions, less the prior's share in each."""
-        root = self.axes.root[..., : self.problem.state_coordinates]
-        from_prior = np.vecdot(np.vecdot(root, root, axis=1), self.prior_curvature[:, : root.shape[2]])
-        return (root.shape[2] - self.axes.null.sum(axis=1) - from_prior).clip(0)
+        count = self.problem.state_coordinates
+        from_prior = np.vecdot(self.axes.variances()[:, :count], self.prior_curvature[:, :count])
+        return (count - np.count_nonzero(self.axes.null, axis=1) - from_prior).clip(0)
 
     @cached_property
     def degrees_of_freedom(self) -> Array:
@@ -153,6 +165,6 @@ class Estimate:
         """How the derived quantities change along `root` and `free`, for `sd_of` and `cov_of`."""
         slopes = self.derived[1]
         if self.free is None:
-            return self.root @ slopes, None
+            return self.resolve(slopes), None
         along = self.free @ slopes
-        return self.root @ slopes, along * (np.abs(along) > 1e-4 * np.abs(self.free) @ np.abs(slopes))
+        return self.resolve(slopes), along * (np.abs(along) > 1e-4 * np.abs(self.free) @ np.abs(slopes))

@@ -20,7 +20,7 @@ from ..problem.compiled import CompiledModel, UntraceableError, batched, require
 from ..problem.likelihood import Likelihood, Measurements
 from ..problem.noise import Noise
 from ..problem.problem import Problem
-from .newton import newton
+from .newton import is_wide, newton
 
 
 class Traced:
@@ -109,7 +109,13 @@ def fuse(problem: Problem, model: CompiledModel, data: Measurements, capacity: i
 
 def _kernels(problem: Problem, likelihood: Likelihood, model: CompiledModel, data: Measurements) -> _Kernels | None:
     ours = all(type(noise).__module__ == Noise.__module__ for noise, _ in likelihood.groups)
-    if problem.differentiate or problem.space.densities or likelihood.correlations or not ours:
+    if (
+        problem.differentiate
+        or problem.space.densities
+        or likelihood.correlations
+        or not ours
+        or is_wide(problem.space, likelihood.width)
+    ):
         return None
     traced = Traced(problem, likelihood, model)
     try:

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
-from ..arrays import Array, every
+from ..arrays import Array
 from ..display import Printable, Summary, Table, counted, listed
 from ..errors import UndefinedError
+from ..limits import require_memory
+from ..linalg.axes import LowRankAxes
 from ..linalg.least_squares import principal_axes
 from ..problem.layout import Block, Layout
 from .estimate import Estimate
@@ -108,6 +110,7 @@ class Information(Printable):
     @cached_property
     def fisher(self) -> Array:
         """The expected information in the measurement, I = Kᵀ Sₑ⁻¹ K for Gaussian noise."""
+        require_memory(len(self.x) ** 2, f"A matrix on {len(self.x):,} unknowns", "Use `jacobian` or `directions`.")
         return self._fisher_root @ self._fisher_root.T
 
     @cached_property
@@ -159,16 +162,28 @@ class Information(Printable):
         """G = Ŝ Kᵀ Sₑ⁻¹, (n, m): how the estimate responds to each channel. It is zero for a missing one."""
         self._require_covariance()
         estimate, objective = self.estimate, self.estimate.objective
-        whitened = estimate.root[..., : estimate.n].mT @ (estimate.root @ estimate.whitened)
         with np.errstate(all="ignore"):
             spread = objective.likelihood.fit(estimate.point.outputs, objective.data).spread
-            return objective.likelihood.weigh(whitened, spread, objective.data)[0, :, : self.channels.size]
+            return objective.likelihood.weigh(estimate.whitened_gain, spread, objective.data)[
+                0, :, : self.channels.size
+            ]
 
     @cached_property
     def averaging_kernel(self) -> Array:
         """A = Ŝ I: row i is how the estimate of element i responds to the true state."""
         self._require_covariance()
         return self.estimate.averaging_kernel[0]
+
+    @cached_property
+    def from_data(self) -> Array:
+        """The diagonal of the averaging kernel: the data's share in each element."""
+        self._require_covariance()
+        return np.vecdot(self.estimate.whitened_gain[0], self.estimate.whitened[0, : len(self.x)])
+
+    @cached_property
+    def from_prior_alone(self) -> Array:
+        """Which elements the measurement does not change at all."""
+        return (np.linalg.norm(self.estimate.whitened_gain[0], axis=1) <= 1e-5 * self.sd) & np.isfinite(self.sd)
 
     @cached_property
     def dofs(self) -> float:
@@ -178,15 +193,22 @@ class Information(Printable):
     @cached_property
     def bits(self) -> float:
         """The information content, −½ log₂ det(1 − A). Infinite if the data inform a direction where the prior is flat."""
-        if not np.isfinite(self.estimate.axes.vectors).all():
+        if not self.estimate.axes.finite[0]:
             return np.nan
         return float(np.log2(np.hypot(1, self.directions.signal_to_noise)).sum())
 
     @cached_property
     def directions(self) -> Directions:
-        """Which directions the data inform, and which come from the prior."""
+        """Which directions the data inform, and which come from the prior.
+
+        With far more unknowns than channels, those that the data cannot touch are left out.
+        """
         self._require_covariance(finite=True)
         estimate, count = self.estimate, self.estimate.problem.state_coordinates
+        if isinstance(estimate.axes, LowRankAxes):
+            factor = np.pad(self._fisher_root, [(0, estimate.slope.size - estimate.n), (0, 0)]) * estimate.slope.T
+            own = LowRankAxes.from_factors(estimate.space.pull_back(factor[None]).mT)
+            return Directions(estimate.in_units(own.combine(own.basis))[0, :, : estimate.n], own.signal[0])
         root = estimate.axes.root[0]
         if count < len(root):
             root = np.pad(np.linalg.qr(root[:, :count], mode="r"), [(0, 0), (0, len(root) - count)])
@@ -225,8 +247,9 @@ class Information(Printable):
         self._require_covariance(finite=True)
         objective = self.estimate.objective
         accuracy = objective.learnt("accuracy", 1, 3e-7 if objective.differenced else 0.0).clip(1e-13, 1e-3)
-        vectors, null = principal_axes(self._fisher_root.T[None], accuracy)
-        return vectors[0], null[0]
+        require_memory(6 * len(self.x) ** 2, f"A matrix on {len(self.x):,} unknowns", "Use `directions`.")
+        axes = principal_axes(self._fisher_root.T[None], accuracy)
+        return axes.vectors[0], axes.null[0]
 
     @cached_property
     def derived_x(self) -> Array:
@@ -241,11 +264,13 @@ class Information(Printable):
 
     def __getitem__(self, name: str) -> Quantity:
         block, n = self.layout[name], len(self.x)
-        x, cov, span = self.x, self.cov, block.span
-        if block.start >= n:
-            x, cov, span = self.derived_x, self.derived_cov, slice(span.start - n, span.stop - n)
-        shaped = [values[span].reshape(block.shape)[()] for values in (x, np.sqrt(cov.diagonal()))]
-        return Quantity(block, *shaped, cov[span, span])  # type: ignore[call-arg]
+        if block.start < n:
+            x, sd, span, field = self.x, self.sd, block.span, "cov"
+        else:
+            x, sd, field = self.derived_x, np.sqrt(self.derived_cov.diagonal()), "derived_cov"
+            span = slice(block.start - n, block.start + block.size - n)
+        x, sd = (values[span].reshape(block.shape)[()] for values in (x, sd))
+        return Quantity(block, x, sd, lambda: getattr(self, field)[span, span])
 
     def interval(self, p: float = 0.95) -> tuple[Array, Array]:
         """The lower and upper ends of each element's central interval that holds probability p."""
@@ -260,9 +285,9 @@ class Information(Printable):
     def _require_covariance(self, *, finite: bool = False) -> None:
         """Raise if a prior's negative curvature leaves no covariance. Where the model failed, fields are just NaN."""
         estimate = self.estimate
-        if every(np.isfinite(estimate.axes.vectors)):
+        if estimate.axes.finite[0]:
             return
-        if np.isfinite(estimate.point.precision).all():
+        if np.isfinite(estimate.point.gradient).all() and (estimate.prior_curvature < 0).any():
             raise UndefinedError(
                 "The curvature here is not positive definite, so it is no covariance: the prior curves the wrong way "
                 f"along {self._along(estimate.prior_curvature[0, : estimate.n].clip(max=0))}. Use `infer`."
@@ -283,7 +308,7 @@ class Information(Printable):
     def _findings(self) -> list[str | Table]:
         """The table of estimates, and what the data contribute."""
         try:
-            sd, share = np.append(self.sd, np.sqrt(self.derived_cov.diagonal())), self.averaging_kernel.diagonal()
+            sd, share = np.append(self.sd, np.sqrt(self.derived_cov.diagonal())), self.from_data
         except UndefinedError as error:
             return [
                 Table(["", "estimate"], [[e, f"{x:.6g}"] for e, x in zip(self.elements, self.x, strict=True)]),
@@ -310,12 +335,8 @@ class Information(Printable):
             bits = f", and {self.bits:.4g} bits" if np.isfinite(self.bits) else ""
             parts.append(f"The data give {self.dofs:.4g} of {len(self.x)} degrees of freedom{bits}.")
         names, loose = np.array(self.elements), np.isinf(self.sd)
-        if (
-            unseen := ~loose
-            & (self.sd**2 * np.abs(self.fisher.diagonal()) < 1e-9)
-            & (np.abs(self.averaging_kernel).max(axis=1) < 1e-9)
-        ).any():
-            parts.append(f"From the prior alone: {listed(list(names[unseen]))}.")
+        if self.from_prior_alone.any():
+            parts.append(f"From the prior alone: {listed(list(names[self.from_prior_alone]))}.")
         if loose.any():
             parts.append(
                 f"Neither the data nor the prior determine {listed(list(names[loose]))}, so the sd is infinite."

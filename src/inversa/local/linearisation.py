@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, every
+from ..linalg.axes import Axes, LowRankAxes
 from ..linalg.cholesky import inverse_root
-from ..linalg.least_squares import Axes, principal_axes
+from ..linalg.least_squares import principal_axes
 from ..problem.likelihood import Fit
 from .derivatives import identity, jacobian
-from .newton import newton, prior_terms
+from .newton import is_wide, newton, prior_terms
 from .objective import Objective
 
 # Below this relative pivot, the normal equations have lost too many digits.
@@ -25,7 +26,7 @@ class Point(NamedTuple):
         outputs: (k, width). This and the next are empty if the objective is fused: see `complete`.
         jacobian: (k, N, width), by z and transposed.
         gradient: (k, size) of J / 2.
-        precision: (k, size, size) the Fisher information plus the prior's curvature.
+        precision: (k, size, size) the Fisher information plus the prior's curvature. Empty if `is_wide`.
         step: (k, size) to the minimum of the quadratic model.
         decrement: (k,) the fall in J that the step promises: its squared length in posterior sds.
         pivot: (k,) how far the precision is from singular, from 1 down to 0 or NaN.
@@ -81,6 +82,19 @@ def linearise(
     return _point(objective, u, cost, outputs, slopes, fit)
 
 
+def linearise_starts(objective: Objective, u: Array) -> Point:
+    """Like `linearise`, but soundings that differ only in their measurements share one Jacobian."""
+    data = objective.data
+    alike = len(data.y) > 1 and objective.likelihood.gaussian and data.present is None and data.offset is None
+    if alike and all(len(values) == 1 for values in (data.scale, *data.inputs.values())) and every(u == u[0]):
+        own, z = objective.take(slice(1)), objective.working(u[:1])
+        outputs = own.outputs_at(z)
+        if every(np.isfinite(outputs)) and every(np.isfinite(slopes := jacobian(own, z, outputs))):
+            point = linearised_with(objective, u, outputs, slopes)
+            return Point(*(np.broadcast_to(field, (len(u), *field.shape[1:])) for field in point))
+    return linearise(objective, u)
+
+
 def linearised_with(objective: Objective, u: Array, outputs: Array, slopes: Array) -> Point:
     """The quadratic model from a Jacobian that is already known."""
     fit = objective.likelihood.fit(outputs, objective.data)
@@ -115,6 +129,8 @@ def posterior_axes(objective: Objective, point: Point, prior_curvature: Any = No
     With `prior_curvature` (k, size), that replaces the curvature which steps are taken with.
     """
     space, precision = objective.space, point.precision
+    if is_wide(space, objective.likelihood.width):
+        return LowRankAxes.from_factors(space.pull_back(whitened_jacobian(objective, point)[0]).mT)
     if prior_curvature is not None:
         precision = precision + identity(space.size) * (prior_curvature - prior_terms(space, point.u)[1])[..., None]
     vectors = inverse_root(precision)
@@ -132,5 +148,5 @@ def posterior_axes(objective: Objective, point: Point, prior_curvature: Any = No
         factors = np.concatenate([whitened.mT, identity(space.size) * np.sqrt(curvature[unsafe, None])], axis=1)
         accuracy = part.learnt("accuracy", len(factors), 3e-7 if objective.differenced else 0.0).clip(1e-13, 1e-3)
         # Only a direction in which the prior is flat can be null.
-        vectors[unsafe], axes.null[unsafe] = principal_axes(factors, accuracy * (curvature[unsafe] == 0).any(axis=1))
+        return axes.put(unsafe, principal_axes(factors, accuracy * (curvature[unsafe] == 0).any(axis=1)))
     return axes

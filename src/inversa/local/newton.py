@@ -14,9 +14,24 @@ def newton(space: Space, u: Array, whitened: Array, residual: Array, xp: Namespa
     """The gradient, precision, step, decrement and pivot of a `Point`, from the whitened Jacobian (k, N, width)."""
     prior_gradient, prior_curvature = prior_terms(space, u)
     gradient = prior_gradient - space.gradient(xp.matvec(whitened, residual))
+    if is_wide(space, residual.shape[1]):
+        return gradient, xp.zeros((len(u), 0, 0)), *_in_measurement_space(space.pull_back(whitened), u, residual, xp)
     precision = space.precision(whitened @ whitened.mT, prior_curvature)
     uphill, pivot = solve_positive(precision, gradient, xp)
     return gradient, precision, -uphill, xp.vecdot(gradient, uphill), pivot
+
+
+def is_wide(space: Space, width: int) -> bool:
+    """Whether there are so many more unknowns than outputs that the precision is best never formed."""
+    return space.size > 2 * width + 100 and space.standard
+
+
+def _in_measurement_space(factor: Array, u: Array, residual: Array, xp: Namespace) -> tuple[Array, Array, Array]:
+    """The step, decrement and pivot by Rodgers' m-form, for the whitened Jacobian B by u: B (1 + Bᵀ B)⁻¹ (r + Bᵀ u) − u."""
+    weights, pivot = solve_positive(factor.mT @ factor + xp.eye(residual.shape[1]), residual + xp.vecmat(u, factor), xp)
+    step = xp.matvec(factor, weights) - u
+    seen = xp.vecmat(step, factor)
+    return step, xp.vecdot(step, step) + xp.vecdot(seen, seen), pivot
 
 
 def prior_terms(space: Space, u: Array) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ from ..problem.differences import Neighbourhood
 from ..problem.forward import Forward
 from ..problem.likelihood import Measurements
 from ..problem.problem import Problem
+from .newton import is_wide
 
 if TYPE_CHECKING:
     from .fused import Fused
@@ -57,7 +58,10 @@ class Objective:
         #: Whether the Jacobian comes from differences.
         self.differenced = not (problem.differentiate or self.forward.compiled)
         n, m = problem.unknowns.size, self.likelihood.width
-        require_memory(6 * n * (n + m), f"Dense algebra on {n:,} unknowns and {m:,} channels", "Use fewer of either.")
+        square = 0 if is_wide(self.space, m) else n
+        require_memory(
+            6 * n * (square + m), f"Dense algebra on {n:,} unknowns and {m:,} channels", "Use fewer of either."
+        )
 
     def fuse(self, capacity: int) -> None:
         """Compile the step together with a JAX model, where that can be done. It pays for many soundings.

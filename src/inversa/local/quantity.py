@@ -1,5 +1,6 @@
 """One block or derived quantity of a Gaussian answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,11 @@ class Quantity(Printable):
     block: Block
     x: Any
     sd: Any
-    cov: Array
+    _cov: Callable[[], Array]
+
+    @property
+    def cov(self) -> Array:
+        return self._cov()
 
     @property
     def units(self) -> str | None:

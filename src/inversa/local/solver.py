@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array, every, some
-from ..linalg.least_squares import Axes
+from ..linalg.axes import Axes
 from .audit import escape, is_imprecise, learn_precision, probe
 from .descent import Settings, Stop, descend
-from .linearisation import Point, complete, linearise, linearised_with, posterior_axes
+from .linearisation import Point, complete, linearise, linearise_starts, linearised_with, posterior_axes
 from .objective import Objective
 from .secant import is_costly, onward, sketch
 from .status import Status
@@ -34,14 +34,14 @@ class Solution(NamedTuple):
 
     def take(self, members: Array | slice) -> "Solution":
         """Some of the members."""
-        axes = Axes(self.axes.vectors[members], self.axes.null[members])
-        return Solution(self.point.take(members), self.status[members], self.iterations[members], axes)
+        return Solution(
+            self.point.take(members), self.status[members], self.iterations[members], self.axes.take(members)
+        )
 
     def put(self, members: Array, part: "Solution") -> "Solution":
         """The solution with some members replaced."""
-        for whole, values in zip((*self[1:3], *self.axes), (*part[1:3], *part.axes), strict=True):
-            whole[members] = values
-        return self._replace(point=self.point.put(members, part.point))
+        self.status[members], self.iterations[members] = part.status, part.iterations
+        return self._replace(point=self.point.put(members, part.point), axes=self.axes.put(members, part.axes))
 
 
 def solve(objective: Objective, starts: Array, settings: Settings = _DEFAULT, *, audited: bool = True) -> Solution:
@@ -62,7 +62,7 @@ def solve(objective: Objective, starts: Array, settings: Settings = _DEFAULT, *,
 def _first_point(objective: Objective, u: Array, settings: Settings) -> tuple[Point, Array | None]:
     """The first true linearisation and the iterations spent before it: far from a fit, one goes by a sketch."""
     if not (is_costly(objective) and settings.damped and settings.max_iterations > 1 and len(objective.space.leading)):
-        return linearise(objective, u), None
+        return linearise_starts(objective, u), None
     u, outputs = u.copy(), objective.outputs(u)
     far = objective.cost_of(u, outputs) > 10 * (objective.likelihood.size + objective.space.size)
     if (members := np.flatnonzero(far)).size:
@@ -101,8 +101,8 @@ def _audited(objective: Objective, solution: Solution, settings: Settings, first
         # The Hessian takes hundreds of calls, so it needs a strong sign, or a sign along what has never moved.
         suspect, unmoved = ~(bend > -6), np.abs(point.u - first.u) < 1e-5
         if (members := np.flatnonzero(converged & ~suspect & unmoved.any(axis=1))).size:
-            along = Axes(unmoved[members, None] * axes.root[members], axes.null[members])
-            suspect[members] = ~(probe(objective.take(members), point.take(members), along).bend > -0.3)
+            part = solution.take(members)
+            suspect[members] = ~(probe(objective.take(members), part.point, part.axes, unmoved[members]).bend > -0.3)
     if (members := np.flatnonzero(converged & (suspect | axes.null.any(axis=1)))).size:
         part = solution.take(members)
         for i, u in zip(members, escape(objective.take(members), part.point, part.axes), strict=True):

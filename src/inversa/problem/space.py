@@ -10,6 +10,7 @@ from scipy.special import log_ndtr
 from ..arrays import Array, Namespace
 from ..errors import InputError, UndefinedError
 from ..limits import require_memory
+from ..linalg.axes import Axes
 from ..linalg.least_squares import nearest_feasible
 from .density import Density
 from .priors import Chart, as_matrix, magnitude
@@ -106,6 +107,10 @@ class Space:
     def _weight_matrix(self) -> Array:
         return np.diag(self._weights)[None]
 
+    def sds(self, axes: Axes) -> Array:
+        """The sd of each z (k, N) under a covariance of u."""
+        return np.sqrt(axes.variances()) * self.transform if self.diagonal else np.sqrt(axes.variances(self.transform))
+
     def push_forward(self, slopes: Array) -> Array:
         """Derivatives by z from derivatives by u, along the last axis."""
         return slopes / self.transform if self.diagonal else slopes @ self.inverse
@@ -154,7 +159,7 @@ class Space:
     def leading(self) -> Array:
         """(j, size) a seventh of the directions in u, if the prior is so smooth that they hold most of it. Else none."""
         count = min((self.size + 1) // 7, 32)
-        if self.diagonal or not self.standard or not count:
+        if self.diagonal or not (self.standard and count and self.size < 600):
             return np.empty((0, self.size))
         unit = self.transform / self.scale[:, None]
         values, vectors = scipy.linalg.eigh(unit.T @ unit, subset_by_index=[self.size - count, self.size - 1])
