@@ -1,0 +1,54 @@
+"""The `inversa` command. Each subcommand is a module, imported only when it runs so that `--help` is quick."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from ..errors import InputError
+from .arguments import parser
+from .console import Exit, reserved_stdout, tell
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, by default the process's own, and return its exit code."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+    options = parser().parse_args(argv)
+    if argv is None:
+        # A job scheduler ends a run this way, and what is finished should be kept as on Ctrl-C.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    reserve = reserved_stdout(give_back=argv is not None) if options.json else nullcontext(sys.stdout)
+    try:
+        with reserve as out, warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: tell(f"inversa: warning: {message}")
+            code = importlib.import_module(f".{options.command}", __name__).main(options, out)
+            out.flush()
+            return code
+    except KeyboardInterrupt as interrupt:
+        tell(f"inversa: interrupted. {interrupt}".rstrip())
+        return Exit.INTERRUPTED
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return Exit.CLOSED_PIPE
+    except Exception as error:
+        if options.traceback:
+            traceback.print_exception(error)
+        code, message = _explained(error)
+        tell(f"inversa: error: {message}")
+        return code
+
+
+def _explained(error: Exception) -> tuple[Exit, str]:
+    if isinstance(error, InputError):
+        return Exit.BAD_INPUT, str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return Exit.FAULT, f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return Exit.FAULT, f"{type(error).__name__}: {error} (--traceback shows where)."

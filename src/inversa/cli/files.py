@@ -1,0 +1,41 @@
+"""Writes output so that no file is ever half there, and none is replaced unasked."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import InputError
+
+
+def make_folder(folder: Path) -> None:
+    """Make a folder for output if there is none."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        raise InputError(f"{folder} is a file or lies within one, and a folder is needed. Name another.") from None
+    except PermissionError:
+        pass
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"There is no permission to write in {folder}. Name another folder.")
+
+
+def vacant(path: Path, overwrite: bool) -> Path:
+    """A path that may be written, with its folder made."""
+    if path.exists() and not overwrite:
+        raise InputError(
+            f"{path} exists and is left as it is. Add --overwrite to replace it, or name another folder with -o."
+        )
+    make_folder(path.parent)
+    return path
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write to, which takes the place of `path` if the block ends without an error."""
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,64 @@
+"""What only a process of its own can show: its standard output, its signals and its imports."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+COMMAND = [sys.executable, "-m", "inversa"]
+RUN = ["run", "problem.py", "data.csv", "--method", "oe", "--json"]
+
+NOISY = """\
+import atexit, ctypes, os, subprocess
+def chatter():
+    print("from Python")
+    os.write(1, b"from the descriptor\\n")
+    subprocess.run(["echo", "from a subprocess"])
+    ctypes.CDLL(None).puts(b"from C, flushed at exit")
+chatter()
+atexit.register(print, "at exit")
+"""
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
+    assert done.returncode == 0 and all(name in done.stdout for name in ("run", "new", "check", "design", "demo"))
+    assert "numpy" not in done.stderr
+
+
+@posix
+def test_only_json_reaches_standard_output(linear):
+    Path("problem.py").write_text(NOISY + linear.source.replace("    return gain", "    chatter()\n    return gain"))
+    done = subprocess.run([*COMMAND, *RUN], capture_output=True, text=True)
+    assert done.returncode == 0 and all(f"from {who}" in done.stderr for who in ("Python", "a subprocess", "C"))
+    assert_allclose([json.loads(line)["x"] for line in done.stdout.splitlines()], linear.x, atol=1e-5)
+
+
+@posix
+def test_an_interrupted_batch_resumes(linear, inversa, monkeypatch):
+    slow = "    with open('seen', 'a') as f: print(gain, file=f)\n    if gain > 20 and os.path.exists('slow'): time.sleep(60)\n"
+    Path("problem.py").write_text(
+        "import os, time\n" + linear.source.replace("    return gain", slow + "    return gain")
+    )
+    Path("data.csv").write_text("gain,a,b,c\n" + "".join(f"{gain},0.5,1.25,1.5\n" for gain in range(1, 31)))
+    Path("slow").touch()
+    with subprocess.Popen([*COMMAND, *RUN], stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not (Path("seen").exists() and "21" in Path("seen").read_text().split()):
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        error = process.communicate(timeout=30)[1]
+    assert process.returncode == 130 and "goes on from here" in error and "Traceback" not in error
+
+    Path("slow").unlink()
+    Path("seen").unlink()
+    monkeypatch.setattr("inversa.cli.run.write_report", lambda path, *_, **__: path.touch())
+    resumed = inversa(" ".join(RUN))
+    assert resumed.code == 0 and "Resuming" in resumed.err and not Path("out/inversa-unfinished").exists()
+    assert len(set(Path("seen").read_text().split())) < 30
+    assert_allclose([row["x"] for row in resumed.rows], [linear.answer(gain) for gain in range(1, 31)], atol=1e-5)
