@@ -32,8 +32,10 @@ from .local.information import Information as Information
 from .local.jacobian_check import check_jacobian as check_jacobian
 from .local.retrieval import Retrieval as Retrieval
 from .local.status import Status as Status
+from .posterior import Calibration as Calibration
 from .posterior import Posterior as Posterior
 from .posterior import Verdict as Verdict
+from .posterior import calibrate as calibrate
 from .posterior import infer as infer
 from .problem.model import Derived as Derived
 from .problem.model import Model as Model

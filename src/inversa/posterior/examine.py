@@ -17,6 +17,7 @@ from .checks import Checker
 from .ladder import climb
 from .ledger import Ledger
 from .marginal import Marginal
+from .mcmc import metropolis
 from .modes import weigh_modes
 from .result import Posterior
 from .run import Run
@@ -24,7 +25,7 @@ from .sample import Sample
 from .verdict import Verdict
 
 #: The samplers by name. Each gets a run whose search has found at least one mode, and may let `BudgetExhausted` pass.
-METHODS: dict[str, Callable[[Run], Sample]] = {"auto": climb}
+METHODS: dict[str, Callable[[Run], Sample]] = {"auto": climb, "mcmc": metropolis}
 
 #: The most calls of the model, unless the user says otherwise.
 DEFAULT_BUDGET = 1_000_000
@@ -75,7 +76,7 @@ class Examination:
         self.ledger, self.gaussian = ledger, gaussian
         with np.errstate(all="ignore"):
             self.checker = Checker(gaussian)
-            self.run = Run(ledger, solution, self.checker.check, ess=int(ess), seed=int(seed), quick=quick)
+            self.run = Run(ledger, solution, self.checker, ess=int(ess), seed=int(seed), quick=quick)
 
     def sample(self, method: str) -> Sample:
         """Search for modes and sample. If that cannot be done, the sample holds the reason."""
