@@ -3,7 +3,8 @@
 Seconds to choose 100 of 8,461 channels (an IASI spectrum) for 100 unknowns, from the problem to the chosen set, with
 the Jacobian given. The Jacobian is that of a simulated sounder whose channels peak at different heights. The baseline
 is the same greedy search, well tuned: it factors the precision again at each step and scores all candidates with one
-matrix product. Its choice is checked to equal the greedy one. Efficiency is that of the exchanged set over the greedy set.
+matrix product. Its choice is checked to equal the greedy one. Efficiency is that of the exchanged set over the greedy
+set.
 """
 
 from functools import partial

@@ -16,11 +16,11 @@ from .analysis.reuse import next_prior as next_prior
 from .analysis.reuse import swap_prior as swap_prior
 from .batch.api import infer_many as infer_many
 from .batch.api import retrieve_many as retrieve_many
-from .design.comparison import DesignComparison as DesignComparison
 from .design.comparison import compare_designs as compare_designs
 from .design.scenario import Scenario as Scenario
 from .design.selection import Selection as Selection
 from .design.selection import select_channels as select_channels
+from .design.table import DesignComparison as DesignComparison
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
 from .errors import InversaWarning as InversaWarning

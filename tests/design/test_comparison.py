@@ -132,3 +132,12 @@ def test_bad_scenarios():
     ]:
         with pytest.raises(iv.InputError, match=message):
             iv.compare_designs(scenarios, **options)
+
+
+def test_half_of_many_banded_channels():
+    # Every other channel is kept, so the correlation between neighbours drops out.
+    m = 40_000
+    noise = iv.GaussianNoise(cov=iv.covariance.Banded.stationary(np.ones(m), [0.4]))
+    problem = iv.Problem(lambda x: np.full(m, x[0]), iv.Gaussian(0.0, sd=1.0), noise)
+    found = iv.compare_designs({"half": iv.Scenario(problem, channels=np.arange(m) % 2 == 0)})
+    assert found.sd.x.item() ** -2 == approx(1 + m / 2)

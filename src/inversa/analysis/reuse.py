@@ -16,6 +16,7 @@ from ..local.solver import Solution, solve
 from ..problem.layout import Block
 from ..problem.priors import Gaussian, Joint, LogNormal, as_prior
 from ..problem.problem import Problem
+from ..problem.space import Space
 from .linear import LinearProblem, Tangent, independent_priors, is_named
 from .target import require_mode
 
@@ -67,22 +68,21 @@ def swap_prior(result: Retrieval, prior: Any) -> SwappedRetrieval:
 
     jacobian = estimate.point.jacobian[0, :, : result.channels.size] / estimate.slope[0, :, None]
     tangent = Tangent(new.unknowns, x, result.prediction, jacobian, old.space.logarithmic & new.space.logarithmic)
-    space, problem = new.space, LinearProblem(tangent, [old], **arguments)
-    objective = Objective(problem, estimate.objective.data._replace(offset=None))
-    inside = (x > 0) | ~space.logarithmic
-    z = space.to_working(np.where(inside, x, space.state(space.centre[None])[0]))
-    start = space.nearest_inside(
-        space.coordinates(np.where((space.lower < z) & (z < space.upper), z, _centre(new))[None])
+    objective = Objective(LinearProblem(tangent, [old], **arguments), estimate.objective.data._replace(offset=None))
+    swapped = SwappedRetrieval(
+        objective, solve(objective, _start(new.space, x), solver_settings(500, 1e-4, True)), result
     )
-
-    swapped = SwappedRetrieval(objective, solve(objective, start, solver_settings(500, 1e-4, True)), result)
     if not swapped.converged:
         warnings.warn(f"The swap did not converge. {swapped.reason}", ConvergenceWarning, stacklevel=2)
     return swapped
 
 
-def _centre(problem: Problem) -> Array:
-    return problem.space.working(problem.space.centre[None])[0]
+def _start(space: Space, x: Array) -> Array:
+    """u near x, with the prior's centre for each element that the prior rules out."""
+    with np.errstate(all="ignore"):
+        z = space.to_working(x)
+    z = np.where((space.lower < z) & (z < space.upper), z, space.working(space.centre[None]))
+    return space.nearest_inside(space.coordinates(z))
 
 
 def _merged(old: Problem, prior: Any) -> Any:

@@ -6,6 +6,7 @@ the first may have correlated noise. A *merit* is a criterion with its sign such
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -45,8 +46,11 @@ class Candidates:
     def subset(self, index: Array) -> "Candidates":
         """Some of the candidates."""
         whole = self.covariance
-        covariance = whole and (lambda part: whole(index[part])[:, index])
-        return replace(self, rows=self.rows[:, :, index], covariance=covariance, variance=self.variance[index])
+        part = replace(self, rows=self.rows[:, :, index], variance=self.variance[index])
+        if whole is None:
+            return part
+        row = cache(lambda i: whole(index[[i]])[0, index])
+        return replace(part, covariance=lambda some: np.array([row(i) for i in some.tolist()]))
 
     def given(self, chosen: Array) -> "Candidates":
         """The candidates once some are measured: those join the prior, and tell part of the others' noise."""
@@ -133,10 +137,8 @@ class Frontier:
                 _subtract_outer(view[:, 0], np.broadcast_to(shared, (len(view), len(shared))), rows[:, 0])
         for a in range(added[0].shape[1]):
             whole, other = (rows[:, a].copy() for rows in added)
-            for views in (
-                Views(*(view.reshape(len(view), view.shape[1] * view.shape[2], view.shape[3]) for view in self.views)),
-                Views(*added),
-            ):
+            # The channel's own later rows are updated along with the candidates.
+            for views in (self.views, Views(*added)):
                 along = _shrink(views.whole, whole)
                 if self.determinant:
                     _shrink(views.other, other)
@@ -217,17 +219,17 @@ def _variance_removed(whole: Gram, weighted: Gram, variances: Sequence[Array | f
 
 
 def _shrink(rows: Array, added: Array) -> Array:
-    """Whiten rows (d, k, n) again after one (d, n) is measured. Returns their products with it from before.
+    """Whiten rows (d, r, k, n) again after one (d, n) is measured. Returns their products with it from before.
 
     This is Potter's update of a square root. Updating the covariance itself would lose twice as many digits.
     """
-    along, root = np.matvec(rows, added), np.sqrt(1 + np.vecdot(added, added))
+    along, root = np.matvec(rows, added[:, None]), np.sqrt(1 + np.vecdot(added, added))
     _subtract_outer(rows, along, added / (root * (1 + root))[:, None])
     return along
 
 
 def _subtract_outer(rows: Array, left: Array, right: Array) -> None:
-    """rows (d, k, n) −= left (d, k) ⊗ right (d, n), in place and without a temporary."""
+    """rows (d, ..., n) −= left (d, ...) ⊗ right (d, n), in place and without a temporary."""
     for matrix, a, b in zip(rows, left, right, strict=True):
         if matrix.size:
-            blas.dger(-1.0, b, a, a=matrix.T, overwrite_a=True)
+            blas.dger(-1.0, b, a.ravel(), a=matrix.reshape(-1, len(b)).T, overwrite_a=True)

@@ -1,5 +1,6 @@
 """The channels of a linearisation one by one: their labels, their Jacobians and how their noise is correlated."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,10 @@ from ..arrays import Array
 from ..display import listed
 from ..errors import InputError
 from ..local.information import Information
+from ..local.linearisation import whitened_jacobian
+
+# Up to this many channels, their own small covariance is factored.
+_FEW = 300
 
 
 def labels_of_channels(result: Information) -> Array:
@@ -81,6 +86,18 @@ def whitened(result: Information, index: Array) -> Array:
         lower = np.linalg.cholesky(correlations(result, index)[:, index])
         rows[0] = scipy.linalg.solve_triangular(lower, rows[0], lower=True)
     return rows
+
+
+def whitened_jacobian_of(result: Information, index: Array) -> Array:
+    """(N, j) B, with B Bᵀ the information in some channels."""
+    if len(index) <= _FEW:
+        return as_columns(whitened(result, index))
+    # Treating the others as missing keeps banded noise banded.
+    estimate, present = result.estimate, np.isin(np.arange(result.channels.size), index)
+    objective = copy.copy(estimate.objective)
+    objective.data = objective.data._replace(present=present[None])
+    with np.errstate(all="ignore"):
+        return whitened_jacobian(objective, estimate.point)[0][0] / estimate.slope[0, :, None]
 
 
 def as_columns(rows: Array) -> Array:

@@ -29,7 +29,7 @@ class Scenario:
         problem: The model, prior and noise.
         channels: The ones to use: their labels, or their positions if they have none, or a mask. By default, all.
         inputs: Known values for the model, such as sampling times.
-        at: The state to evaluate it at, if that is not the one that all scenarios share.
+        at: A state, or some blocks, of its own. They replace those of the shared state and of the draws.
     """
 
     problem: Problem

@@ -17,19 +17,18 @@ _CHUNK = 2**17
 
 def best_set(candidates: Candidates, k: int, exchange: bool, seed: int) -> tuple[Array, bool]:
     """The positions of the best k found, the most useful first, and whether every set was tried."""
-    if not exchange:
-        return greedy(candidates, k), k in (1, len(candidates))
+    if (trivial := k in (1, len(candidates))) or not exchange:
+        return greedy(candidates, k), trivial
     d, r, m, n = candidates.rows.shape
     few = math.comb(m, k) <= _EXHAUSTIVE_EFFORT / (d * (r * k + n) * (n + k))
-    if k == 1:
-        return greedy(candidates, 1), True
     chosen = exhaustive(candidates, k) if few else restarted(candidates, k, seed)
     return chosen[greedy(candidates.subset(chosen), k)], few
 
 
-def greedy(candidates: Candidates, k: int, first: int | None = None) -> Array:
+def greedy(candidates: Candidates, k: int) -> Array:
     """Add the channel that gains most, k times."""
-    frontier, chosen = Frontier(candidates), [] if first is None else [first]
+    frontier = Frontier(candidates)
+    chosen: list[int] = []
     while len(chosen) < k:
         if chosen:
             frontier.add(chosen[-1])

@@ -85,7 +85,10 @@ class Selection(Printable):
         return whitened(self._result, np.concatenate([self._given, self.index]))
 
     def after(self, count: int) -> Information:
-        """The information at the one state, in the given channels and the first `count` chosen ones, as whitened."""
+        """The information at the one state, in the given channels and the first `count` chosen ones.
+
+        Its own channels are independent combinations of those, each with unit noise.
+        """
         columns = as_columns(self._rows[:, : len(self._given) + count])
         return combined(self._result.estimate.problem, [(self._result, columns)])
 
@@ -121,7 +124,7 @@ class Selection(Printable):
             table = table.rename(columns={"sd": f"sd of {target.name}{f' ({target.units})' if target.units else ''}"})
         names = [f"{len(self._given)} given" if len(self._given) else "none", *_texts(self.channels)]
         rows = [[name, *(f"{value:z.4g}" for value in row)] for name, row in zip(names, table.to_numpy(), strict=True)]
-        search = "No other set is better." if self.exhaustive else "There are too many sets to try them all."
+        search = "No other set is better." if self.exhaustive else "Not every set was tried."
         parts: list[str | Table] = [
             Table([str(self._result.channels.dimension), *table], rows),
             f"Chosen by {self._criteria.meaning}. {search} Each row includes the channels above it.",
@@ -195,8 +198,9 @@ def select_channels(
     if not (isinstance(k, Integral) and 1 <= k <= len(offered)):
         raise InputError(f"`k` must be a whole number from 1 to the {len(offered):,} candidates, but it is {k!r}.")
     states = draw_states(problem, draws, seed)
-    size = 4 * (len(states) + 1) * result.estimate.point.jacobian.size + 3 * result.channels.size * k
-    require_memory(size, "The search", "Use fewer `draws`, or fewer channels.")
+    held = k + len(fixed) * is_correlated(result)
+    size = 4 * (len(states) + 1) * result.estimate.point.jacobian.size + 3 * result.channels.size * held
+    require_memory(size, "The search", "Use fewer `draws` or channels.")
 
     def offer(terms: list[tuple[Array, ...]]) -> Candidates:
         rows, prior, weights = (np.stack(field) for field in zip(*terms, strict=True))
@@ -210,9 +214,9 @@ def select_channels(
     if not rank:
         raise UndefinedError(f"The prior holds {listed(criteria.judged)} fixed here, so no channel tells anything.")
     choices = offer([_terms(result, criteria)])
-    local, exhaustive = chosen, _ = best_set(choices, k, exchange, seed)
+    local, exhaustive = best_set(choices, k, exchange, seed)
     terms, notes = at_each(states, lambda x: _terms(information(problem, part_of(x, problem), inputs=inputs), criteria))
-    local_efficiency = 1.0
+    chosen, local_efficiency = local, 1.0
     if terms:
         choices = offer(terms)
         chosen, exhaustive = best_set(choices, k, exchange, seed)
@@ -222,8 +226,17 @@ def select_channels(
 
     unit = 2 * np.log(2) if criteria.criterion == "D" else -choices.merit_of(choices.prior[:, None]).item()
     selection = Selection(
-        *(offered[chosen], exhaustive, len(terms), offered[local], local_efficiency, notes),
-        *(result, criteria, fixed, offered, Frontier(choices).gains() / unit),
+        index=offered[chosen],
+        exhaustive=exhaustive,
+        states=len(terms),
+        local_index=offered[local],
+        local_efficiency=local_efficiency,
+        notes=notes,
+        _result=result,
+        _criteria=criteria,
+        _given=fixed,
+        _offered=offered,
+        _gains=Frontier(choices).gains() / unit,
     )
     if (result.estimate.prior_curvature <= 0).any() and np.isinf(
         Interest(selection.after(k), criteria.judged).sd
