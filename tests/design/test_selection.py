@@ -146,6 +146,29 @@ def test_averaging_over_the_prior_changes_the_best_time():
     assert found.choice_changes and "CHANGES" in str(found)
 
 
+@pytest.mark.parametrize("criterion", ["D", "A"])
+def test_the_search_averages_over_states(criterion, monkeypatch):
+    monkeypatch.setattr(search, "_EXHAUSTIVE_EFFORT", 0)
+    t, states = np.linspace(0.2, 4, 12), np.array([[1.0, 0.3], [2.0, 1.0], [0.7, 2.0]])
+    se = iv.covariance.exponential(t, 0.1, 0.5)
+    problem = iv.Problem(lambda x: x[0] * np.exp(-x[1] * t), iv.Gaussian([1.0, 1.0], sd=1.0), iv.GaussianNoise(cov=se))
+
+    def loss(chosen):
+        index, total = list(chosen), 0
+        for size, rate in states:
+            k = np.exp(-rate * t[index, None]) * np.column_stack([np.ones(len(index)), -size * t[index]])
+            cov = np.linalg.inv(np.eye(2) + k.T @ np.linalg.solve(se[np.ix_(index, index)], k))
+            total += cov.trace() if criterion == "A" else np.log(np.linalg.det(cov))
+        return total
+
+    greedy = []
+    for _ in range(4):
+        greedy.append(min(set(range(12)) - set(greedy), key=lambda i: loss([*greedy, i])))
+    options = {"criterion": criterion, "draws": states}
+    assert loss(iv.select_channels(problem, 4, exchange=False, **options).index) <= loss(greedy) + 1e-9
+    assert loss(iv.select_channels(problem, 4, **options).index) == approx(min(map(loss, combinations(range(12), 4))))
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -126,7 +126,7 @@ class Frontier:
     def add(self, channel: int) -> None:
         """Measure one more channel, by an update of rank one for each of its rows."""
         sd = np.sqrt(self.variance[channel])
-        added = [view[:, :, channel].copy() for view in self.views]
+        added = [view[:, :, channel, None].copy() for view in self.views]
         for rows in added:
             rows[:, 0] /= sd
         if self.candidates.covariance:
@@ -134,9 +134,9 @@ class Frontier:
             self._shared = np.vstack([self._shared, shared])
             self.variance = (self.variance - shared**2).clip(_LEAST_VARIANCE)
             for view, rows in zip(self.views, added, strict=True):
-                _subtract_outer(view[:, 0], np.broadcast_to(shared, (len(view), len(shared))), rows[:, 0])
+                _subtract_outer(view[:, 0], np.broadcast_to(shared, (len(view), len(shared))), rows[:, 0, 0])
         for a in range(added[0].shape[1]):
-            whole, other = (rows[:, a].copy() for rows in added)
+            whole, other = (rows[:, a, 0].copy() for rows in added)
             # The channel's own later rows are updated along with the candidates.
             for views in (self.views, Views(*added)):
                 along = _shrink(views.whole, whole)
