@@ -57,7 +57,9 @@ class Slice:
 
     def precision(self) -> Array:
         """(j, j) P, such that the Gaussian answer has J − J(mode) = (t − centre) P (t − centre)."""
-        return self.directions @ self.result.estimate.point.precision[0] @ self.directions.T
+        estimate = self.result.estimate
+        by_data = estimate.in_units(self.directions[None])[0] @ estimate.whitened[0]
+        return by_data @ by_data.T + self.directions * estimate.prior_curvature[0] @ self.directions.T
 
     def cost(self, t: Array) -> Array:
         """J (k,), which is NaN where the model fails or the bounds are crossed. It takes k model calls."""

@@ -76,7 +76,9 @@ class Batch:
         own = next((str(dim) for dim in variable.dims if dim not in self.dims), None)
         coords = variable[own].to_numpy() if own in variable.coords else None
         shape = (variable.sizes[own],) if own else ()
-        return Block(name, shape, variable.attrs.get("units"), coords, own, variable.attrs.get("scale") == "log")
+        coord_units = variable[own].attrs.get("units") if own else None
+        logarithmic = variable.attrs.get("scale") == "log"
+        return Block(name, shape, variable.attrs.get("units"), coords, own, logarithmic, coord_units=coord_units)
 
     def _values(self, name: str) -> Array:
         return self.data[name].transpose(*self.dims, ...).to_numpy().reshape(self.size, -1)

@@ -146,7 +146,7 @@ def _dimension(block: Block) -> str:
 
 def place(block: Block, axis: Any) -> Array:
     """Label an axis with a vector's dimension, and give the position of each element on it."""
-    axis.set_label_text(text(_dimension(block)))
+    axis.set_label_text(label(_dimension(block), block.coord_units))
     if axis.axis_name == "y" and _DOWNWARD.search(_dimension(block)):
         axis.set_inverted(True)
     if block.coords is None:
