@@ -68,11 +68,21 @@ def test_a_row_for_each_sounding(read, text, which):
         ("Latitude;36,6\nWavenumber;L\ncm-1;W\n6000,3;1,5\n6000,2;1,25\n6000,1;0,5\n", SPECTRAL),
         ("6000.1 0.5\n6000.2 1.25\n6000.3 1.5\n", SPECTRAL),
         ("0.5\n1.25\n1.5\n", UNLABELLED),
+        ("nm,reading\n400,0.5\n410,1.25\n420,1.5\n", UNLABELLED),
         (",reading\n0,0.5\n1,1.25\n2,1.5\n", UNLABELLED),
     ],
 )
 def test_one_spectrum_down_a_column(read, text, which):
     assert_array_equal(read(text, which).y, YS[:1])
+
+
+@pytest.mark.parametrize("header", ["", "0,1,2\n", "# p,q,r\n"])
+def test_bare_rows_as_numpy_and_pandas_write_them(read, header):
+    assert_array_equal(read(f"{header}0.5,1.25,1.5\n-1,0.75,nan\n", UNLABELLED).y, YS)
+
+
+def test_a_bare_column_may_start_with_a_missing_channel(read):
+    assert_array_equal(read("nan\n1\n2.5\n", UNLABELLED).y, [[np.nan, 1, 2.5]])
 
 
 def test_channels_labelled_by_small_numbers_are_not_confused_with_counts(read):
@@ -108,6 +118,7 @@ def test_text_is_an_input_too(read):
         ("channel,y\na,1\nb,?\nc,3\n", LABELLED, "line 3, column 'y'"),
         ("channel,noon,dusk\na,1,2\nb,2,3\nc,3,4\n", LABELLED, "'noon' and 'dusk'.*--measurement"),
         ("wavenumber,signal\n7000.1,1\n7000.2,2\n7000.3,3\n", SPECTRAL, "lacks the channel"),
+        ("500,675,870\n0.5,0.4,0.6\n", UNLABELLED, "line 1: this could be a header or a sounding"),
         ("lat,p,q,r\n5,1,2,3\n", UNLABELLED, "Name the channels"),
         ("n,p,q\n1,5,6\n2,7,8\n", UNLABELLED, "Name the channels"),
         ("t,y\n1,0.5\n2,0.25\n", CURVE, "each row, or one spectrum.*--measurement 'y'"),

@@ -3,12 +3,13 @@
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple, TextIO
 
 import inversa as iv
 
 from ..display import Table, plus_minus
-from ..examples import co2
+from ..examples import blood_samples, co2, radiometer
 from ..examples.square import square
 from .arguments import DEMOS
 from .console import Exit
@@ -16,10 +17,10 @@ from .files import vacant
 
 
 class Shown(NamedTuple):
-    """An example's title, the result that leads its report if there is one, and its design studies by heading."""
+    """An example's title, the result that leads its report, and its design studies by heading."""
 
     title: str
-    result: Any = None
+    result: Any
     design: dict[str, Any] | None = None
 
 
@@ -32,7 +33,8 @@ def main(options: Namespace, out: TextIO) -> Exit:
         return Exit.OK
     path = vacant((options.output or Path(f"demo-{options.name}")) / "report.html", options.overwrite)
     title, result, design = _EXAMPLES[options.name]()
-    print(title, *filter(None, [result and str(result)]), *map(str, (design or {}).values()), sep="\n\n", file=out)
+    studies = [f"== {heading} ==\n{study}" for heading, study in (design or {}).items()]
+    print(title, result, *studies, sep="\n\n", file=out)
     iv.write_report(path, result, title=title, design=design)
     print(f"\nWrote {path}.", file=out)
     return Exit.OK
@@ -62,10 +64,17 @@ def _tour(out: TextIO) -> None:
 
 _CO2 = "CO2 from a simulated spectrum of the sun, whose true column xco2 is 422 ppm"
 
+
+def _study(title: str, example: ModuleType) -> Shown:
+    return Shown(title, iv.retrieve(example.problem(), example.measurement()), example.designs())
+
+
 _EXAMPLES: dict[str, Callable[[], Shown]] = {
     "square": lambda: Shown("The square: y = x² is 9.5 ± 0.5, with the prior x = 2 ± 2", iv.infer(*square())),
     "co2": lambda: Shown(_CO2, iv.infer(*co2.ground_based())),
     "satellite": lambda: Shown(
         "CO2 from orbit through haze, simulated with a true column of 428 ppm", iv.infer(*co2.satellite())
     ),
+    "radiometer": lambda: _study("Which channel a radiometer should add for the water column", radiometer),
+    "blood-samples": lambda: _study("When to draw three blood samples", blood_samples),
 }

@@ -7,7 +7,7 @@ from statistics import median_high
 from typing import NamedTuple
 
 from .names import Names
-from .numerals import is_missing, number_in
+from .numerals import is_missing, number_in, parse
 
 _SEPARATORS = ";\t,| "
 _UNITS_OF_TEXT = re.compile(r"\s*(-*|utc|[(\[].*[)\]])\s*", re.IGNORECASE)
@@ -29,7 +29,15 @@ class Row(NamedTuple):
 
     @property
     def is_numeric(self) -> bool:
-        return self.has_number and all(is_missing(cell) or number_in(cell) is not None for cell in self.cells)
+        return all(
+            is_missing(cell) or parse(cell, ".") is not None or number_in(cell) is not None for cell in self.cells
+        )
+
+    @property
+    def is_count(self) -> bool:
+        """Whether it is 0, 1, 2, ..., the header that pandas gives columns without names."""
+        cells = self.cells if self.cells[0] else self.cells[1:]
+        return len(cells) > 1 and cells == list(map(str, range(len(cells))))
 
     @property
     def filled(self) -> int:
@@ -62,7 +70,7 @@ def find_header(lines: list[str], expected: Names) -> Header | None:
             return None
         usual = median_high([row.filled for row in data if row.has_number] or [max(row.filled for row in data)])
         at = rows.index(next(row for row in data if row.filled >= usual))
-        if rows[at].is_numeric:
+        if rows[at].is_numeric and not rows[at].is_count:
             # numpy.savetxt writes its header as a comment.
             above = [cell for cell in rows[at - 1].cells if cell != "#"] if at and rows[at - 1].is_comment else []
             if len(above) != len(rows[at].cells):

@@ -12,11 +12,12 @@ import xarray as xr
 from ...arrays import Array
 from ...display import counted, listed
 from ...errors import InputError
-from ...tables import Cells, CsvFile, Names
+from ...tables import Cells, CsvFile, Names, number_in
 from .soundings import LABEL_THE_NOISE, SOUNDING, Soundings, Wanted, usually_the_measurement
 
-# Beyond this, a file is taken to hold a sounding in each row.
+# Beyond these, a file is taken to hold a sounding in each row.
 _MOST_COLUMNS_BESIDE_A_SPECTRUM = 50
+_MOST_OTHER_ROWS = 20_000
 _ROWS_TO_JUDGE_BY = 100
 
 
@@ -60,11 +61,22 @@ def _not_sounding(name: str) -> str:
     return f"data_{name}" if name == SOUNDING else name
 
 
+def _spectrum_cells(file: CsvFile, wanted: Wanted, channels: int) -> Cells | None:
+    """All the cells as text, unless the file is too wide or too long to be taken for one spectrum."""
+    everything = range(len(file.columns))
+    if wanted.measurement is not None or file.find([wanted.dimension]) != [None]:
+        return file.read(text=everything)
+    if len(everything) > _MOST_COLUMNS_BESIDE_A_SPECTRUM:
+        return None
+    cells = file.read(text=everything, most=channels + _MOST_OTHER_ROWS + 1)
+    return cells if len(cells.lines) <= channels + _MOST_OTHER_ROWS else None
+
+
 def _labelled_spectrum(file: CsvFile, wanted: Wanted) -> Soundings | None:
     assert wanted.channels is not None
-    if len(file.columns) > _MOST_COLUMNS_BESIDE_A_SPECTRUM and wanted.measurement is None:
+    channels = Names(wanted.channels)
+    if (cells := _spectrum_cells(file, wanted, len(channels))) is None:
         return None
-    cells, channels = file.read(text=range(len(file.columns))), Names(wanted.channels)
     (named,) = file.find([wanted.dimension])
     matches = {j: channels.matches(cells.text[:, j]) for j in (range(len(file.columns)) if named is None else [named])}
     label = max(matches, key=lambda j: sum(map(bool, matches[j])))
@@ -84,7 +96,7 @@ def _spectrum(file: CsvFile, cells: Cells, rows: list[int], wanted: Wanted, labe
     others = [j for j in range(len(file.columns)) if j != label and j not in found.values() and text[:, j].any()]
     numeric = [j for j in others if file.is_numeric(text[:, j])]
     if label is None:
-        numeric = [j for j in numeric if not _is_row_count(text[:, j])] or numeric
+        numeric = [j for j in numeric if wanted.measurement or not _is_axis(file, text[:, j], j)] or numeric
     if not numeric:
         raise InputError(f"{file.path} has no column of numbers to be the measurement. {file.contents}")
     column = numeric[wanted.measurement_among([file.columns[j] or str(j + 1) for j in numeric], file.path, "column")]
@@ -114,31 +126,47 @@ def _unlabelled(file: CsvFile, wanted: Wanted) -> Soundings:
     size = wanted.count_channels_or_none(first)
     across = None if wanted.measurement or size is None else _channel_columns(file, head, free, size)
 
-    down = None
-    if len(file.columns) <= _MOST_COLUMNS_BESIDE_A_SPECTRUM or wanted.measurement:
-        fixed_size = wanted.problem.noise.size or not found
-        cells = file.read(text=everything, most=size + 1 if across and size and fixed_size else None)
-        vectors = {n: _input(file, cells.text[:, j], cells.lines, j) for n, j in found.items()}
-        vectors = {n: v for n, v in vectors.items() if _same_throughout(cells.text[:, found[n]]) is None}
-        down = (
-            cells if len(cells.lines) == (wanted.count_channels_or_none(first | vectors) if vectors else size) else None
-        )
-        if across and down and vectors and size == 1:
+    # With one channel a row, a model that works element by element would fit the whole column just as well.
+    if not across or (size == 1 and found and wanted.problem.noise.size is None):
+        down = _rows_as_channels(file, wanted, found, first, size)
+        if down and not across:
+            return _spectrum(file, down, list(range(len(down.lines))), wanted)
+        if down and across and len(down.lines) > 1:
             raise InputError(
                 f"{file.path} could hold a sounding in each row, or one spectrum down a column. For one spectrum, add "
                 f"--measurement {file.heading(across[0])}. For rows: {LABEL_THE_NOISE}"
             )
-    if across:
-        note = (
-            f"The noise has no labels, so the channels are taken to be columns {listed([*map(file.heading, across)])}."
+    if not across:
+        channels = counted(size or wanted.count_channels(first), "channel")
+        raise InputError(
+            f"Cannot tell which cells of {file.path} are the {channels}. {LABEL_THE_NOISE} {file.contents}"
         )
-        return _by_rows(file, across, wanted, [note])
-    if down:
-        return _spectrum(file, down, list(range(len(down.lines))), wanted)
-    size = size or wanted.count_channels(first)
-    raise InputError(
-        f"Cannot tell which cells of {file.path} are the {counted(size, 'channel')}. {LABEL_THE_NOISE} {file.contents}"
-    )
+    note = f"The noise has no labels, so the channels are taken to be columns {listed([*map(file.heading, across)])}."
+    soundings = _by_rows(file, across, wanted, [note])
+    if not any(file.columns) and _starts_with_labels(soundings.y.values[:_ROWS_TO_JUDGE_BY]):
+        raise InputError(f"{file.path}, line {head.lines[0]}: this could be a header or a sounding. {LABEL_THE_NOISE}")
+    return soundings
+
+
+def _rows_as_channels(
+    file: CsvFile, wanted: Wanted, found: dict[str, int], first: dict[str, Any], size: int | None
+) -> Cells | None:
+    """The rows, if the model gives a channel for each. `size` is what it gives with the `first` row's inputs."""
+    cells = _spectrum_cells(file, wanted, size or 1)
+    if cells is None:
+        return None
+    varying = {name: j for name, j in found.items() if _same_throughout(cells.text[:, j]) is None}
+    vectors = {name: _input(file, cells.text[:, j], cells.lines, j) for name, j in varying.items()}
+    return cells if len(cells.lines) == (wanted.count_channels_or_none(first | vectors) if vectors else size) else None
+
+
+def _starts_with_labels(y: Array) -> bool:
+    """Whether the first row rises or falls throughout as wavelengths do, and is nothing like the others."""
+    if min(y.shape) < 2 or abs(np.sign(np.diff(y[0])).sum()) < y.shape[1] - 1:
+        return False
+    low, high = np.fmin.reduce(y[1:]), np.fmax.reduce(y[1:])
+    distance = np.abs(y[0] - (low + high) / 2)
+    return bool(np.mean((distance > 5 * (high - low)) & (distance > 0.5 * np.abs(y[0]))) > 0.5)
 
 
 def _channel_columns(file: CsvFile, head: Cells, free: list[int], size: int) -> list[int] | None:
@@ -155,6 +183,13 @@ def _channel_columns(file: CsvFile, head: Cells, free: list[int], size: int) -> 
     # A column that counts the rows could otherwise stand in for a channel that the file lacks.
     numeric = [j for j in free if file.is_numeric(head.text[:, j]) and not _is_row_count(head.text[:, j])]
     return numeric if len(numeric) == size else None
+
+
+def _is_axis(file: CsvFile, text: Array, column: int) -> bool:
+    """Whether a column counts or steps evenly, and is not named as a measurement."""
+    steps = np.diff(np.array([number_in(cell) for cell in text], float))
+    even = len(steps) > 1 and steps[0] != 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0)
+    return bool(even or _is_row_count(text)) and not usually_the_measurement([file.columns[column]])
 
 
 def _is_row_count(text: Array) -> bool:
