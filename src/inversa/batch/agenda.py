@@ -18,18 +18,19 @@ class Agenda:
 
     Args:
         waiting: Which soundings are to be done. It is changed as they are taken.
-        grain: Runs end at multiples of this, so that compiled code sees the same batches in every call.
+        step: How many are solved together. A longer run is a multiple of it.
         most: The longest run.
+        least: The shortest run, which is the length of all until one has been timed.
 
     Attributes:
         urgent: Runs that go before the others.
         suspects: Single soundings that were lost with their worker.
     """
 
-    def __init__(self, waiting: Array, grain: int, most: int) -> None:
-        self._waiting, self._grain, self._most = waiting, grain, max(most, grain)
+    def __init__(self, waiting: Array, step: int, most: int, least: int = 1) -> None:
+        self._waiting, self._step, self._most = waiting, step, max(most, step)
         self._left, self._cursor = int(np.count_nonzero(waiting)), 0
-        self._size, self._rate = 1, 0.0
+        self._least, self._size, self._rate = least, least, 0.0
         self.urgent: deque[tuple[int, int]] = deque()
         self.suspects: deque[int] = deque()
 
@@ -41,19 +42,22 @@ class Agenda:
         if not self._left:
             return None
         start = self._cursor + int(self._waiting[self._cursor :].argmax())
-        size = min(self._size, max(self._left // (2 * workers + 1), int(self._rate * _LEAST_SECONDS), 1))
-        run = self._waiting[start : (start // self._grain + max(size // self._grain, 1)) * self._grain]
+        share = self._left // (2 * workers) if workers > 1 else self._left
+        size = min(self._size, max(share, int(self._rate * _LEAST_SECONDS), self._least))
+        run = self._waiting[start : start + (size // self._step * self._step or size)]
         self._cursor = start + (len(run) if run.all() else int(run.argmin()))
         self._remove(np.arange(start, self._cursor))
         return start, self._cursor
 
     def learn(self, outcome: Outcome) -> None:
-        """Size the coming runs by one that is done. Soundings that failed at once say nothing of the others' cost."""
+        """Size the coming runs by one that is done. Soundings that failed at once say nothing of the cost."""
         if worked := int(np.count_nonzero(outcome.worked)):
             self._rate = worked / outcome.seconds
-            self._size = int(np.clip(min(self._rate * _TASK_SECONDS, _MOST_GROWTH * outcome.size), 1, self._most))
+            self._size = int(
+                np.clip(min(self._rate * _TASK_SECONDS, _MOST_GROWTH * outcome.size), self._least, self._most)
+            )
         elif not self._rate and outcome.seconds < _LEAST_SECONDS:
-            self._size = min(2 * self._size, _MOST_UNTIMED, self._most)
+            self._size = max(min(2 * self._size, _MOST_UNTIMED, self._most), self._size)
 
     def sample(self, count: int) -> list[int]:
         """Make some soundings from all over the batch urgent, and return their numbers."""

@@ -1,12 +1,13 @@
 """`retrieve_many` and `infer_many`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from ..arrays import Array
 from ..local.api import require_problem, solver_settings
 from ..problem.derived import derived_layout
 from ..problem.layout import Layout
@@ -113,17 +114,26 @@ def infer_many(
 
 def _layout(problem: Problem, soundings: Soundings) -> Layout:
     """The blocks and derived quantities. Their shapes are learnt at the first state where all have a value."""
-    if not (problem.derive and soundings.count):
+    if not problem.derive:
         return problem.state
-    space, rng, errors = problem.space, np.random.default_rng(0), []
+    errors = []
+    for x, inputs in _trial_states(problem, soundings):
+        try:
+            return derived_layout(problem, x, inputs)
+        except Exception as error:
+            errors.append(error)
+    if not soundings.count:
+        return problem.state
+    raise errors[0]
+
+
+def _trial_states(problem: Problem, soundings: Soundings) -> Iterator[tuple[Array, dict[str, Array]]]:
+    """The starts of soundings from all over the batch, and states near the prior's centre, each with its inputs."""
+    space, rng = problem.space, np.random.default_rng(0)
     for row in spread(np.arange(soundings.count), 24).tolist():
         chunk = soundings.read(row, row + 1)
         _, data, starts, _ = screen(problem, chunk)
-        for u in (*starts, *space.nearest_inside(space.centre + rng.standard_normal((1, space.size)))):
-            try:
-                return derived_layout(
-                    problem, space.state(u[None], data.offset if len(starts) else None)[0], chunk.named("inputs")
-                )
-            except Exception as error:
-                errors.append(error)
-    raise errors[0]
+        nearby = space.nearest_inside(space.centre + rng.standard_normal((1, space.size)))
+        for x in (*space.state(starts, data.offset), *space.state(nearby)):
+            yield x, chunk.named("inputs")
+    yield space.state(space.centre[None])[0], {}

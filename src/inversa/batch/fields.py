@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -26,12 +27,14 @@ class Frame:
         sizes: The length of each.
         coords: The coordinates along them.
         named: Whether the names are those of the user's xarray object, so that other arguments are matched by them.
+        channel: If so, the name of its dimension of channels.
         indexes: The labels that other arguments are matched to, by dimension.
     """
 
     sizes: dict[str, int]
     coords: dict[str, Any]
     named: bool = False
+    channel: Any = None
     indexes: dict[Any, pd.Index] | None = None
 
     @property
@@ -94,7 +97,7 @@ def measurements(ys: Any, noise: Noise) -> tuple[Frame, Field]:
         channel = _channel_dimension(ys, noise)
         sizes = {str(name): size for name, size in ys.sizes.items() if name != channel}
         coords = ys.coords.to_dataset().drop_dims([channel], errors="ignore").coords
-        frame = Frame(sizes, _storable(coords), named=True, indexes=dict(coords.indexes))
+        frame = Frame(sizes, _storable(coords), named=True, channel=channel, indexes=dict(coords.indexes))
     elif isinstance(ys, pd.DataFrame | pd.Series):
         name = ys.index.name if isinstance(ys.index.name, str) else "sounding"
         if isinstance(ys.index, pd.MultiIndex):
@@ -194,10 +197,9 @@ def field(value: Any, what: str, frame: Frame, *, size: int | None = None, per_s
     """
     value = _array(value, what)
     if isinstance(value, xr.DataArray):
-        if own := [name for name in frame.sizes if name in value.dims]:
+        own = [name for name in frame.sizes if name in value.dims]
+        if own or (frame.named and "dim_0" not in value.dims):
             return _by_name(value, what, frame, own)
-        if frame.named and (value.ndim == 0 or value.shape[: len(frame.shape)] != frame.shape):
-            return Field(what, lambda _: value.values, None, value.shape, labels_of(value))
     shape, rank = tuple(value.shape), len(frame.shape)
     if not per_sounding and shape in ((), (size,)):
         return Field(what, lambda _: _unlabelled(value)[...], None, shape, labels_of(value))
@@ -235,10 +237,16 @@ def _by_name(value: xr.DataArray, what: str, frame: Frame, own: list[str]) -> Fi
         axis = value.dims.index(name)
         variable = _reordered(variable, axis, order(labels_of(value, axis), frame.labels(name), what))
     rest = {name: size for name, size in value.sizes.items() if name not in own}
+    for name, other in product(rest, frame.sizes):
+        if name != frame.channel and other not in own and rest[name] == frame.sizes[other] > 1:
+            raise InputError(
+                f"{what} has the dimension {name!r}, which is as long as {other!r} of `ys`. If it is that one, rename "
+                f"it. If not, broadcast it along {other!r} too."
+            )
 
     def fetch(box: Box) -> Array:
-        part = variable.isel(dict(zip(frame.sizes, box, strict=True)), missing_dims="ignore").load()
-        return part.set_dims({**dict(zip(frame.sizes, extent(box), strict=True)), **rest}).values
+        part = variable.isel(dict(zip(frame.sizes, box, strict=False)), missing_dims="ignore").load()
+        return part.set_dims({**dict(zip(frame.sizes, extent(box), strict=False)), **rest}).values
 
     labels = labels_of(value, value.dims.index(next(iter(rest)))) if len(rest) == 1 else None
-    return Field(what, fetch, frame.shape, tuple(rest.values()), labels)
+    return Field(what, fetch, frame.shape if own else None, tuple(rest.values()), labels)

@@ -5,13 +5,14 @@ import xxhash
 
 from ..arrays import Array
 from ..local.estimate import Estimate
+from ..local.objective import Objective
 from ..local.solver import solve
 from ..local.status import Status
 from ..posterior.examine import DEFAULT_BUDGET, examine
 from ..posterior.result import Posterior
 from ..problem.forward import BudgetExhausted
 from ..problem.likelihood import Measurements
-from ..store.schema import Column
+from ..store.schema import Column, Columns
 from .job import Answer, Job, quantities, scalar
 from .retrieval import diagnostics, errors_of
 
@@ -43,25 +44,43 @@ class InferenceJob(Job):
             spent = {"status": Status.MAX_ITERATIONS, "calls": objective.calls, "seed": seed}
             return Answer(_rows(spent), {}, {0: "The budget ran out before the mode was found. Raise `max_calls`."})
         errors = errors_of(objective, solution)
-        columns = diagnostics(Estimate(objective, solution.point, solution.axes), solution, self.keep)
+        estimate = Estimate(objective, solution.point, solution.axes)
+        columns = diagnostics(estimate, solution.status, solution.iterations, self.keep) | _rows({"seed": seed})
         try:
+            if np.isnan(solution.point.cost[0]) and _fails_everywhere(objective, seed):
+                return Answer(columns | _rows({"calls": objective.calls}), errors, {})
             posterior = examine(objective, solution, method=options["method"], ess=options["ess"], seed=seed)
         except Exception as error:
             # The retrieval stands, and the sounding is not `reliable`.
-            return Answer(columns | _rows({"calls": objective.calls, "seed": seed}), {0: error} | errors, {})
-        figures = {
-            "gaussian_ok": posterior.verdict.ok,
-            **{f"{block.name}_gaussian_ok": posterior.verdict[block.name].ok for block in self.layout},
-            **{name: getattr(posterior, name) for name in ("reliable", "ess", "log_evidence", "calls")},
-            "modes": len(posterior.modes),
-            "seed": seed,
-        }
-        mean, sd = _moments(posterior)
-        if "cov" in self.keep:
-            rescale = np.nan_to_num(sd[: len(posterior.cov)] / np.sqrt(posterior.cov.diagonal()), nan=1.0)
-            figures["cov"] = posterior.cov * np.outer(rescale, rescale)
-        columns |= quantities(self.layout, mean[None], sd[None]) | _rows(figures)
+            return Answer(columns | _rows({"calls": objective.calls}), {0: error} | errors, {})
+        columns |= posterior_columns(posterior, *_moments(posterior), self.keep)
         return Answer(columns, errors, {} if posterior.reliable else {0: " ".join(posterior.doubts)})
+
+
+def posterior_columns(posterior: Posterior, mean: Array, sd: Array, keep: list[str]) -> Columns:
+    """The variables of one posterior, given the mean and sd of every quantity."""
+    figures = {
+        "gaussian_ok": posterior.verdict.ok,
+        **{f"{block.name}_gaussian_ok": posterior.verdict[block.name].ok for block in posterior.layout},
+        **{name: getattr(posterior, name) for name in ("reliable", "ess", "log_evidence", "calls")},
+        "modes": len(posterior.modes),
+    }
+    if "cov" in keep:
+        rescale = np.nan_to_num(sd[: len(posterior.sd)] / posterior.sd, nan=1.0)
+        figures["cov"] = posterior.cov * np.outer(rescale, rescale)
+    return quantities(posterior.layout, mean[None], sd[None]) | _rows(figures)
+
+
+def sampled_moments(posterior: Posterior) -> tuple[Array, Array]:
+    """The mean and sd of every quantity, as the posterior itself gives them."""
+    marginals = [posterior[block.name] for block in posterior.layout]
+    return np.hstack([marginal.mean for marginal in marginals]), np.hstack([marginal.sd for marginal in marginals])
+
+
+def _fails_everywhere(objective: Objective, seed: int) -> bool:
+    """Whether the model has no value at some draws from the prior either. A search for modes would take hundreds."""
+    draws = objective.space.draw(np.random.default_rng(seed), 16, objective.data.offset)
+    return all(np.isnan(objective.cost(u[None])[0]) for u in draws)
 
 
 def _rows(values: dict[str, object]) -> dict[str, Array]:
@@ -79,8 +98,7 @@ def _moments(posterior: Posterior) -> tuple[Array, Array]:
     Where the Gaussian passed, few draws were made. The verdict's own estimates are then the more exact, since they use
     the Gaussian as a control variate.
     """
-    marginals = [posterior[block.name] for block in posterior.layout]
-    mean, sd = (np.hstack([getattr(marginal, name) for marginal in marginals]) for name in ("mean", "sd"))
+    mean, sd = sampled_moments(posterior)
     checks = posterior.verdict.checks
     controlled = posterior.verdict.ok & ~posterior.layout.logarithmic
     shift, ratio, _ = checks.measures

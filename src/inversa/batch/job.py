@@ -75,10 +75,11 @@ class Job(ABC):
         options: All else that the results depend on.
         columns: The variables that it gives.
         step: How many soundings are solved together.
+        least: The fewest that are worth sending out together.
     """
 
     name: str
-    step = 1
+    step = least = 1
 
     def __init__(self, problem: Problem, layout: Layout, channels: int, keep: Any, options: dict[str, Any]) -> None:
         noise = problem.noise
@@ -165,10 +166,11 @@ class Job(ABC):
         for name, values in columns.items():
             outcome.columns[name][place] = values
         outcome.reasons.update({int(rows[i]): note[:_LONGEST_REASON] for i, note in notes.items()})
+        state = outcome.columns[next(iter(self.layout)).name]
         for i, failure in sorted(errors.items()):
             row = int(rows[i])
             outcome.reasons[row] = describe(failure)
-            if outcome.columns["status"][row] == Status.MODEL_FAILED and np.isnan(outcome.columns["cost"][row]):
+            if outcome.columns["status"][row] == Status.MODEL_FAILED and np.isnan(state[row]).all():
                 if strict:
                     raise failure
                 outcome.raised.append(row)

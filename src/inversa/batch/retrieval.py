@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Array
 from ..local.descent import Settings
 from ..local.estimate import Estimate
+from ..local.linearisation import complete
 from ..local.objective import Objective
 from ..local.solver import Solution, solve
 from ..local.status import Status
@@ -23,9 +24,13 @@ _DERIVING = threading.Lock()
 
 
 def soundings_per_step(problem: Problem, channels: int) -> int:
-    """How many soundings to solve together, so that their Jacobians stay in the cache."""
-    n = problem.unknowns.size
-    return 2 ** int(np.log2(np.clip(2**18 / (n * (channels + n)), 1, 1024)))
+    """How many soundings to solve together: as many as keep their Jacobians in the cache.
+
+    A compiled step takes more, since it works through them in blocks of its own.
+    """
+    n, compiled = problem.unknowns.size, problem.forward.backend == "jax"
+    numbers, most = (2**23, 4096) if compiled else (2**18, 1024)
+    return 2 ** int(np.log2(np.clip(numbers / (n * (channels + n)), 1, most)))
 
 
 class RetrievalJob(Job):
@@ -36,39 +41,47 @@ class RetrievalJob(Job):
     def __init__(self, problem: Problem, layout: Layout, channels: int, keep: Any, options: dict[str, Any]) -> None:
         super().__init__(problem, layout, channels, keep, options)
         self.step = soundings_per_step(problem, channels)
+        self.least = min(self.step, 64) if problem.forward.backend == "jax" else 1
 
     def answer(self, data: Measurements, starts: Array) -> Answer:
         objective = self.objective(data)
+        objective.fuse(self.step)
         solution = solve(objective, starts, Settings(**self.options))
         estimate = Estimate(objective, solution.point, solution.axes)
-        x, sd = estimate.unknowns[:, : estimate.n], estimate.unknowns_sd[:, : estimate.n]
-        if self.problem.derive:
-            estimate.layout = self.layout
-            with _DERIVING:
-                x, sd = np.hstack([x, estimate.derived[0]]), np.hstack([sd, estimate.sd_of(*estimate.derived_spread)])
-        if (failed := np.isnan(solution.point.cost)).any():
-            # The start is no answer, and would bias a mean over the batch.
-            x = np.where(failed[:, None], np.nan, x)
-        columns = quantities(self.layout, x, sd) | diagnostics(estimate, solution, self.keep)
+        estimate.layout = self.layout
+        columns = gaussian_columns(estimate) | diagnostics(estimate, solution.status, solution.iterations, self.keep)
         return Answer(columns, errors_of(objective, solution), {})
 
 
-def diagnostics(estimate: Estimate, solution: Solution, keep: list[str]) -> Columns:
+def gaussian_columns(estimate: Estimate) -> Columns:
+    """Each block and derived quantity at the mode, with its sd."""
+    x, sd = estimate.unknowns[:, : estimate.n], estimate.unknowns_sd[:, : estimate.n]
+    if estimate.problem.derive:
+        with _DERIVING:
+            x, sd = np.hstack([x, estimate.derived[0]]), np.hstack([sd, estimate.sd_of(*estimate.derived_spread)])
+    if (failed := np.isnan(estimate.point.cost)).any():
+        # The start is no answer, and would bias a mean over the batch.
+        x = np.where(failed[:, None], np.nan, x)
+    return quantities(estimate.layout, x, sd)
+
+
+def diagnostics(estimate: Estimate, status: Array, iterations: Array, keep: list[str]) -> Columns:
     """The variables that describe the mode."""
-    objective, point, n = estimate.objective, solution.point, estimate.n
+    objective, point, n = estimate.objective, estimate.point, estimate.n
     data, m = objective.data, objective.likelihood.size
+    if not {"jacobian", "prediction", "residual"}.isdisjoint(keep):
+        point = complete(objective, point)
+    present = True if data.present is None else data.present
     optional: dict[str, Callable[[], Array]] = {
         "cov": lambda: estimate.cov,
         "averaging_kernel": lambda: estimate.averaging_kernel,
         "jacobian": lambda: point.jacobian[:, :n, :m].mT / estimate.slope[:, None, :n],
         "prediction": lambda: point.outputs[:, :m],
-        "residual": lambda: np.where(
-            True if data.present is None else data.present, data.y - point.outputs[:, :m], np.nan
-        ),
+        "residual": lambda: np.where(present, data.y - point.outputs[:, :m], np.nan),
         "at_bound": lambda: estimate.space.at_bound(objective.working(point.u))[:, :n],
-        "iterations": lambda: solution.iterations,
+        "iterations": lambda: iterations,
     }
-    fixed = {"status": solution.status, "cost": point.cost, "p_value": estimate.p_value, "dofs": estimate.dofs}
+    fixed = {"status": status, "cost": point.cost, "p_value": estimate.p_value, "dofs": estimate.dofs}
     return fixed | {name: optional[name]() for name in keep}
 
 

@@ -1,30 +1,25 @@
 """One call of `retrieve_many` or `infer_many`, from its job to its dataset."""
 
-import json
 import multiprocessing
 import os
 import warnings
-from collections import Counter
 from contextlib import closing
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import loky
-import numpy as np
 import xarray as xr
 
-from ..display import listed
 from ..errors import ConvergenceWarning, InputError, ReliabilityWarning
-from ..local.quantity import coordinates
 from ..local.status import Status
 from ..store.batches import BatchStore
 from ..store.fingerprint import Digest, fingerprint
-from ..store.provenance import provenance
-from ..store.schema import Column, Columns, Schema
+from ..store.schema import Schema
 from .agenda import Agenda
+from .dataset import schema_of, with_reasons
 from .dispatch import dispatch, unless_all_fail
-from .job import Job, Outcome
+from .job import Job
 from .memory import Memory
 from .parcel import pack
 from .resume import require_same_answers
@@ -33,13 +28,12 @@ from .soundings import Soundings
 from .tally import Tally
 
 _TASK_BYTES = 2**22
-_EXPLANATIONS = np.array(["" if status is Status.CONVERGED else status.explanation for status in Status], object)
 
 
 def run_batch(job: Job, soundings: Soundings, store: Any, client: Any, workers: Any, progress: bool) -> xr.Dataset:
     """Do the job for every sounding that the store does not hold yet."""
     _require_places(store, client, workers)
-    schema = _schema(job, soundings)
+    schema = schema_of(job, soundings.frame)
     sink = Memory(schema) if store is None else _open_store(store, job, soundings, schema)
     with closing(sink):
         earlier = {name: sink.read(name) for name in ("status", "gaussian_ok", "reliable") if name in schema.columns}
@@ -49,15 +43,14 @@ def run_batch(job: Job, soundings: Soundings, store: Any, client: Any, workers: 
             with closing(tally), closing(_runner(job, soundings.count, client, workers)) as runner:
                 if resumed:
                     require_same_answers(sink, job, soundings, runner)  # type: ignore[arg-type]
-                grain = job.step if job.problem.forward.backend == "jax" else 1
-                agenda = Agenda(waiting, grain, _TASK_BYTES // max(soundings.nbytes, schema.nbytes))
+                agenda = Agenda(waiting, job.step, _TASK_BYTES // max(soundings.nbytes, schema.nbytes), job.least)
                 batches = dispatch(job, soundings, agenda, runner)
                 if tally.failed == tally.done:
                     batches = unless_all_fail(job, soundings, agenda, batches)
                 try:
                     for finished in batches:
                         for outcome in finished:
-                            sink.write(outcome.start, _with_reasons(outcome))
+                            sink.write(outcome.start, with_reasons(outcome))
                             tally.add(outcome.columns)
                         sink.flush(when_due=True)
                         tally.show()
@@ -84,26 +77,6 @@ def _require_places(store: Any, client: Any, workers: Any) -> None:
         raise InputError("Give `client` or `workers`, and not both: a cluster has its own workers.")
 
 
-def _schema(job: Job, soundings: Soundings) -> Schema:
-    frame = soundings.frame
-    columns = [*job.named_columns, ("reason", Column(object, {}, {"long_name": "why there is no sound answer"}))]
-    inner = {dimension for _, column in columns for dimension in column.sizes}
-    labels = coordinates([*job.layout, job.channels]) | dict.fromkeys(
-        ("element", "element_2"), job.problem.state.elements
-    )
-    names = Counter([*(name for name, _ in columns), *inner, *frame.sizes.keys() | frame.coords.keys()])
-    if clash := [repr(name) for name, count in names.items() if count > 1]:
-        raise InputError(
-            f"The results would use the name {listed(clash)} twice. Rename that block, derived quantity, or dimension "
-            "or coordinate of `ys`. A prior that is not a dict has the one block 'x'."
-        )
-    if unfit := [repr(name) for name in names if "/" in name or name.startswith(".")]:
-        raise InputError(f"{listed(unfit)} cannot name a variable in a file. Rename it without '/' or a leading '.'.")
-    coords = frame.coords | {name: values for name, values in labels.items() if name in inner}
-    attrs = provenance("batch") | {"history": job.name, "options": json.dumps(job.options, default=float)}
-    return Schema(frame.sizes, dict(columns), coords, attrs)
-
-
 def _open_store(path: Any, job: Job, soundings: Soundings, schema: Schema) -> BatchStore:
     digests = fingerprint(job.problem) | {
         "data": soundings.digest(),
@@ -120,7 +93,7 @@ def _runner(job: Job, count: int, client: Any, workers: int | None) -> Runner:
     if client is None and (not cores or multiprocessing.current_process().daemon):
         return Here(job)
     if client is None and compiled:
-        return Threads(job, cores) if min(cores, count / job.step) > 1 else Here(job)
+        return Threads(job, cores) if min(cores, count / job.least) > 1 else Here(job)
     try:
         parcel = pack(job, Digest(job.problem).modules)
     except Exception as error:
@@ -134,12 +107,6 @@ def _runner(job: Job, count: int, client: Any, workers: int | None) -> Runner:
     from .cluster import Cluster
 
     return Cluster(client, parcel, threaded=compiled)
-
-
-def _with_reasons(outcome: Outcome) -> Columns:
-    reasons = _EXPLANATIONS[outcome.columns["status"]]
-    reasons[list(outcome.reasons)] = list(outcome.reasons.values())
-    return outcome.columns | {"reason": reasons}
 
 
 def _keep_finished(interrupt: KeyboardInterrupt, sink: Memory | BatchStore) -> None:

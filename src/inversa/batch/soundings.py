@@ -118,5 +118,6 @@ class Soundings:
         digest = Digest([self.frame.sizes, sorted(coords.items())])
         for start in range(0, self.count, self._window_size):
             values = self.read(start, min(start + self._window_size, self.count), ahead=True).values
-            digest.add(sorted(values.items()))
+            # As a tuple, which the digest keeps no hold of.
+            digest.add(tuple(sorted(values.items())))
         return digest.text()

@@ -26,7 +26,9 @@ def fingerprint(problem: Problem) -> dict[str, str]:
     `captured` covers every value that the problem reaches, closures and globals included. It can differ for the same
     problem, because a counter, a cache or a scratch array is among them. The others cannot.
     """
-    everything = Digest(problem)
+    everything = Digest(
+        (problem.forward, problem.prior, problem.noise, dict(problem.parameters), dict(problem.derived))
+    )
     noises = problem.noise.groups if isinstance(problem.noise, GroupedNoise) else [(problem.noise, None)]
     parts = {
         "model": (sorted(everything.code), problem.forward.backend, problem.forward.vectorized, list(problem.derived)),

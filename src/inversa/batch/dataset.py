@@ -1,0 +1,44 @@
+"""The names, dimensions and attributes of a batch's dataset."""
+
+import json
+from collections import Counter
+
+import numpy as np
+
+from ..display import listed
+from ..errors import InputError
+from ..local.quantity import coordinates
+from ..local.status import Status
+from ..store.provenance import provenance
+from ..store.schema import Column, Columns, Schema
+from .fields import Frame
+from .job import Job, Outcome
+
+_EXPLANATIONS = np.array(["" if status is Status.CONVERGED else status.explanation for status in Status], object)
+
+
+def schema_of(job: Job, frame: Frame) -> Schema:
+    """The dataset that a job gives for soundings on this frame. Names that collide are refused."""
+    columns = [*job.named_columns, ("reason", Column(object, {}, {"long_name": "why there is no sound answer"}))]
+    inner = {dimension for _, column in columns for dimension in column.sizes}
+    labels = coordinates([*job.layout, job.channels]) | dict.fromkeys(
+        ("element", "element_2"), job.problem.state.elements
+    )
+    names = Counter([*(name for name, _ in columns), *inner, *frame.sizes.keys() | frame.coords.keys()])
+    if clash := [repr(name) for name, count in names.items() if count > 1]:
+        raise InputError(
+            f"The results would use the name {listed(clash)} twice. Rename that block, derived quantity, or dimension "
+            "or coordinate of `ys`. A prior that is not a dict has the one block 'x'."
+        )
+    if unfit := [repr(name) for name in names if "/" in name or name.startswith(".")]:
+        raise InputError(f"{listed(unfit)} cannot name a variable in a file. Rename it without '/' or a leading '.'.")
+    coords = frame.coords | {name: values for name, values in labels.items() if name in inner}
+    attrs = provenance("batch") | {"history": job.name, "options": json.dumps(job.options, default=float)}
+    return Schema(frame.sizes, dict(columns), coords, attrs)
+
+
+def with_reasons(outcome: Outcome) -> Columns:
+    """An outcome's columns, and `reason`: its own text where it has any, and otherwise that of the status."""
+    reasons = _EXPLANATIONS[outcome.columns["status"]]
+    reasons[list(outcome.reasons)] = list(outcome.reasons.values())
+    return outcome.columns | {"reason": reasons}

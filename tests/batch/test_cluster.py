@@ -1,0 +1,71 @@
+"""A real Dask cluster on loopback gives the same results, whatever happens to its workers."""
+
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+
+import inversa as iv
+from tests.batch.problems import DECAY, TROUBLED, assert_same, decay, decays, troubled, troubles
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=2, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def test_a_model_with_workers_and_reused_arrays(client):
+    scratch = np.empty(5)
+
+    def reusing(size, rate):
+        scratch[:] = decay(size, rate)
+        time.sleep(0)
+        return scratch
+
+    batch = iv.retrieve_many(DECAY.replace(forward=iv.Model(reusing, workers=2)), decays(300), client=client)
+    assert_same(batch, iv.retrieve_many(DECAY, decays(300), workers=0))
+
+
+def test_seeds_do_not_depend_on_the_cluster(client):
+    there, here = (iv.infer_many(DECAY, decays(4), ess=100, **place) for place in ({"client": client}, {"workers": 0}))
+    assert there.drop_attrs().identical(here.drop_attrs())
+
+
+def test_an_error_in_every_sounding(client):
+    with pytest.raises(ValueError, match="the sun is down"):
+        iv.retrieve_many(TROUBLED, decays(5000), inputs={"trouble": "raise"}, client=client)
+
+
+def test_a_worker_killed_midway(client, tmp_path):
+    def announcing(size, rate, midway):
+        if midway and not (tmp_path / "pid").exists():
+            (tmp_path / "draft").write_text(str(os.getpid()))
+            (tmp_path / "draft").rename(tmp_path / "pid")
+            time.sleep(60)
+        return decay(size, rate)
+
+    def kill():
+        while not (tmp_path / "pid").exists():
+            time.sleep(0.01)
+        os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+
+    before = set(client.run(os.getpid).values())
+    threading.Thread(target=kill, daemon=True).start()
+    inputs = {"midway": np.arange(200) == 100}
+    batch = iv.retrieve_many(
+        DECAY.replace(forward=announcing), decays(200), inputs=inputs, client=client, store=tmp_path / "s"
+    )
+    assert int((tmp_path / "pid").read_text()) in before
+    assert_same(batch, iv.retrieve_many(DECAY, decays(200), workers=0))
+
+
+def test_a_sounding_that_kills_its_worker(client):
+    with pytest.warns(iv.ConvergenceWarning, match="5 CONVERGED, 1 WORKER_DIED"):
+        batch = iv.retrieve_many(DECAY.replace(forward=troubled), decays(6), inputs=troubles(6, die=1), client=client)
+    assert batch.status[1] == iv.Status.WORKER_DIED
