@@ -47,7 +47,11 @@ def test_levels_may_run_from_the_top_down(save):
         ("4e-4", "400", "line 2: co2_vmr is 400"),
         ("0.005", "", "line 3: h2o_vmr is empty"),
         ("0.61", "0.9", "pressure must fall"),
-        ("0.005,4\n4,0.61,262,1.7e19,4e-4,0.002,2", "0.005,0\n4,0.61,262,1.7e19,4e-4,0.002,0", "does not start at the surface pressure"),
+        (
+            "0.005,4\n4,0.61,262,1.7e19,4e-4,0.002,2",
+            "0.005,0\n4,0.61,262,1.7e19,4e-4,0.002,0",
+            "does not start at the surface pressure",
+        ),
     ],
 )
 def test_impossible_levels_are_named(save, old, new, message):

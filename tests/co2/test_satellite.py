@@ -67,8 +67,9 @@ def test_optimal_estimation_gets_the_column_wrong(nuts):
     assert draws.std() > 1.5 * gaussian.sd
 
 
-def test_infer_agrees_with_nuts(nuts):
-    posterior = iv.infer(*co2.satellite())
+@pytest.mark.parametrize("seed", [0, 1])
+def test_infer_agrees_with_nuts(nuts, seed):
+    posterior = iv.infer(*co2.satellite(), seed=seed)
     assert posterior.reliable
     assert not posterior.verdict["xco2"].ok
     for name, (draws, ess) in nuts.items():
