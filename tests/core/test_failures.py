@@ -164,6 +164,6 @@ def test_running_onto_a_plateau():
 def test_a_prior_that_curves_the_wrong_way_gives_no_covariance():
     result = iv.information(iv.Problem(lambda x: 0.1 * x, scipy.stats.cauchy(), UNIT), at=2.0)
     assert result.precision.item() == approx(0.01 - 6 / 25, rel=1e-5)
-    with pytest.raises(iv.UndefinedError, match="not positive definite.*along x"):
+    with pytest.raises(iv.UndefinedError, match=r"not positive definite.*along x"):
         _ = result.cov
     assert "not positive definite" in str(result)

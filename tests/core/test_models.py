@@ -127,7 +127,7 @@ def test_a_float32_constant_is_refused(kind):
         "nested": jax.jit(lambda x: x * grid),
         "integers": lambda x: x * (counts / 3),
     }[kind]
-    with pytest.raises(iv.InputError, match="float32.*NumPy"):
+    with pytest.raises(iv.InputError, match=r"float32.*NumPy"):
         iv.retrieve(iv.Problem(iv.Model(forward, backend="jax"), iv.Gaussian(0, sd=1), NOISE), np.ones(3))
 
 

@@ -35,7 +35,7 @@ class Axes:
     @property
     def finite(self) -> Array:
         """(k,) which members have a covariance."""
-        return np.isfinite(self._arrays[0]).all(axis=(1, 2))
+        return np.isfinite(self._arrays[0].sum(axis=(1, 2)))
 
     @property
     def root(self) -> Array:
@@ -73,7 +73,7 @@ class LowRankAxes(Axes):
     @classmethod
     def from_factors(cls, factors: Array) -> Self:
         """From B (k, p, n)."""
-        finite = np.isfinite(factors).all(axis=(1, 2))[:, None, None]
+        finite = np.isfinite(factors.sum(axis=(1, 2), keepdims=True))
         basis, signal, _ = np.linalg.svd(np.where(finite, factors, 0.0).mT, full_matrices=False)
         return cls(np.where(finite, basis.mT, np.nan), signal)
 
@@ -86,7 +86,8 @@ class LowRankAxes(Axes):
     def combine(self, amounts: Array) -> Array:
         return amounts - amounts @ self.basis.mT * self._loss @ self.basis
 
-    resolve = combine
+    def resolve(self, slopes: Array) -> Array:
+        return self.combine(slopes)
 
     def variances(self, transform: Array | None = None) -> Array:
         before = np.ones(self.null.shape[1]) if transform is None else np.einsum("ij,ij->i", transform, transform)

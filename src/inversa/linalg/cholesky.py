@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ..arrays import Array, Namespace
+from .reproducible import is_reproducible
 
 # Up to this order, arithmetic across the batch beats one LAPACK call per member.
 _SMALL = 8
@@ -18,7 +19,7 @@ def solve_positive(matrices: Array, vectors: Array, xp: Namespace = np) -> tuple
         The solutions, and each member's smallest pivot relative to its diagonal. That is free of units:
         1 for a diagonal matrix, and near 0 for one that is nearly singular.
     """
-    if xp is np and len(matrices) == 1:
+    if xp is np and len(matrices) == 1 and not is_reproducible():
         upper, solution, failed = lapack.dposv(matrices[0].T, vectors.T)
         pairs = zip(upper.diagonal().tolist(), matrices[0].diagonal().tolist(), strict=True)
         pivots = [math.nan] if failed else [root * root / entry for root, entry in pairs]
@@ -30,8 +31,10 @@ def solve_positive(matrices: Array, vectors: Array, xp: Namespace = np) -> tuple
         diagonal = xp.stack([row[-1] for row in factor], axis=1)
     elif xp is np:
         solution, diagonal = np.empty_like(vectors), np.empty_like(vectors)
-        for i in range(len(vectors)):
-            upper, solution[i], failed = lapack.dposv(matrices[i].T, vectors[i])
+        for i, vector in enumerate(vectors):
+            if i < len(matrices):
+                upper, failed = lapack.dpotrf(matrices[i].T, clean=0)
+            solution[i] = lapack.dpotrs(upper, vector)[0]
             diagonal[i] = np.nan if failed else upper.diagonal()
     else:
         from jax.scipy.linalg import cho_solve
@@ -58,7 +61,7 @@ def inverse_root(matrices: Array) -> Array:
 
 def _across_batch(matrices: Array, xp: Namespace) -> bool:
     k, n, _ = matrices.shape
-    return n <= _SMALL and (xp is not np or k > 2 * n * n)
+    return n <= _SMALL and (xp is not np or k > 2 * n * n or is_reproducible())
 
 
 def _factor_entries(matrices: Array, xp: Namespace) -> list[list[Array]]:

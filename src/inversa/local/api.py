@@ -12,12 +12,13 @@ from ..errors import ConvergenceWarning, InputError
 from ..problem.forward import count_channels
 from ..problem.likelihood import Measurements
 from ..problem.problem import Problem
-from .audit import is_imprecise, learn_precision, probe
+from .audit import probe
 from .descent import Settings
 from .estimate import Estimate
 from .information import Information
 from .linearisation import Point, linearise, linearised_with, posterior_axes
 from .objective import Objective
+from .precision import is_imprecise, learn_precision
 from .retrieval import Iterate, Retrieval
 from .solver import solve
 from .status import Status
@@ -44,15 +45,16 @@ def retrieve(
         start: A flat state or a dict of blocks. By default, the prior's centre.
         inputs: Known values for this measurement, which the model gets by keyword.
         max_iterations: The most steps to take.
-        tolerance: The distance from the mode to accept, in posterior sds. By default it is 0.005, or 0.05 for a model
-            that rounds its output or has 24 or more unknowns to difference.
+        tolerance: The distance from the mode to accept, in posterior sds. By default it is 0.005, or up to 0.05 for a
+            model that rounds its output or has 24 or more unknowns to difference.
         damped: False takes plain Gauss-Newton steps, even uphill.
 
     Returns:
-        The result. If it is not `converged` it holds the reason and the last state, and there is a `ConvergenceWarning`.
+        The result. If it is not `converged`, it holds the reason and the last state, and there is a warning.
     """
     require_problem(problem)
-    objective, iterates = Objective(problem, problem.measurement(y, inputs)), []
+    objective = Objective(problem, problem.measurement(y, inputs))
+    iterates: list[Iterate] = []
 
     def watch(point: Point) -> None:
         if not (iterates and iterates[-1].u is point.u):

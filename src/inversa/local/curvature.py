@@ -13,7 +13,7 @@ from .objective import Objective
 
 
 def excess_curvature(objective: Objective, point: Point, axes: Axes) -> Array:
-    """The Hessian (k, N, N) by z of half the misfit, less the Fisher information. N (N + 3) / 2 calls, or N Jacobians."""
+    """The Hessian (k, N, N) by z of half the misfit, less the Fisher information. It takes N² / 2 calls."""
     require_memory(8 * point.u.size * point.u.shape[1], "The observed curvature", "Use the Fisher `sd`.")
     space, likelihood, z = objective.space, objective.likelihood, objective.working(point.u)
     fit = likelihood.fit(point.outputs, objective.data)

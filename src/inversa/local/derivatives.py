@@ -40,7 +40,7 @@ def jacobian(objective: Objective, z: Array, outputs: Array) -> Array:
 def _differences(
     objective: Objective, evaluate: Callable[[Objective, Array], Array], z: Array, outputs: Array, first: int = 0
 ) -> Array:
-    """Forward differences by the unknowns from `first` on, with a step for full precision. `audit` checks that it was."""
+    """Forward differences by the unknowns from `first` on, with a step for full precision, which is audited."""
     space, size = objective.space, z.shape[1]
     moves = space.least_step + space.relative_step * np.abs(z)
     moved = (

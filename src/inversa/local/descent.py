@@ -36,7 +36,8 @@ class Stop(NamedTuple):
 
 def descend(objective: Objective, point: Point, settings: Settings, spent: Array | None = None) -> Stop:
     """Gauss-Newton with step control, from points that have already taken `spent` iterations."""
-    members, radius = np.arange(len(point.u)), None
+    members = np.arange(len(point.u))
+    radius: Array | None = None
     limit, slack = _limits(objective, point, settings)
     before: Any = 0 if spent is None else spent
     soonest = settings.max_iterations - (0 if spent is None else spent.max())
@@ -64,14 +65,17 @@ def descend(objective: Objective, point: Point, settings: Settings, spent: Array
             if not some(going):
                 break
             objective, point = objective.take(going), point.take(going)
-            members, step, promised, radius, limit, slack, before = (
-                values[going] if isinstance(values, np.ndarray) else values
-                for values in (members, step, promised, radius, limit, slack, before)
-            )
+            members, step, promised = members[going], step[going], promised[going]
+            radius, limit, slack, before = (_of(going, values) for values in (radius, limit, slack, before))
 
         previous, bar = point, limit
         point, radius = _advance(objective, point, step, promised, slack, radius, settings.damped)
     return _gathered(stops)
+
+
+def _of(members: Array, values: Any) -> Any:
+    """Some members' values, or the one value that all share."""
+    return values[members] if isinstance(values, np.ndarray) else values
 
 
 def _limits(objective: Objective, point: Point, settings: Settings) -> tuple[Array | float, Array | float]:

@@ -69,7 +69,7 @@ class Estimate:
 
     def sd_of(self, root: Array, free: Array | None) -> Array:
         """The sds (k, j) of quantities, from how they change along `root` and `free`."""
-        sd = np.sqrt(np.vecdot(root, root, axis=1))
+        sd = np.sqrt(np.vecdot(root.mT, root.mT))
         return sd if free is None else np.where(free.any(axis=1), np.inf, sd)
 
     def cov_of(self, root: Array, free: Array | None) -> Array:
@@ -103,7 +103,7 @@ class Estimate:
             return whitened_jacobian(self.objective, self.point)[0] / self.slope[..., None]
 
     def resolve(self, slopes: Array) -> Array:
-        """How quantities with these derivatives by x (k, N, j) change along the axes, (k, size, j). It is `root @ slopes`."""
+        """`root @ slopes`: how quantities with these derivatives by x (k, N, j) change along the axes."""
         return self.axes.resolve(self.space.pull_back(slopes * self.slope[..., None]).mT).mT
 
     @cached_property

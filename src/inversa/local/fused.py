@@ -4,6 +4,7 @@ The soundings stay on the device. The host sends the states of those still going
 in blocks that fit the cache, so Jacobians never reach main memory and one compilation serves any number.
 """
 
+import math
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -49,7 +50,7 @@ class Traced:
         whitened = self.likelihood.whiten(slopes, fit.spread, data, jnp)
         return fit.misfit + self.space.penalty(u, jnp), *newton(self.space, u, whitened, fit.residual, jnp)
 
-    def respond(self, data: Measurements, z: Array, moved: Array) -> tuple[Array]:
+    def respond(self, data: Measurements, z: Array, moved: Array) -> tuple[Any]:
         """The whitened change in the outputs from z to `moved`, projected on the residual."""
         before, after = (batched(self.outputs)(point, data.inputs) for point in (z, moved))
         fit = self.likelihood.fit(before, data, jnp)
@@ -61,11 +62,9 @@ class Fused:
 
     def __init__(self, kernels: "_Kernels", data: Measurements, capacity: int) -> None:
         self._kernels, self._capacity = kernels, capacity
+        data = data._replace(y=self._padded(data.y))
         with jax.enable_x64(True):
-            own = jax.tree.map(
-                lambda values: self._padded(values) if len(values) > 1 else values, data._replace(y=None)
-            )
-            self._data = jax.device_put(own._replace(y=self._padded(data.y)))
+            self._data = jax.device_put(jax.tree.map(lambda rows: self._padded(rows) if len(rows) > 1 else rows, data))
 
     def linearise(self, soundings: Array, u: Array) -> list[Array]:
         return self._run(self._kernels.linearise, soundings, u)
@@ -104,7 +103,7 @@ def fuse(problem: Problem, model: CompiledModel, data: Measurements, capacity: i
     if likelihood.size not in known:
         known.setdefault(likelihood.size, _kernels(problem, likelihood, model, data))
     kernels = known[likelihood.size]
-    return kernels and Fused(kernels, data, capacity * -(-len(data.y) // capacity))
+    return None if kernels is None else Fused(kernels, data, capacity * math.ceil(len(data.y) / capacity))
 
 
 def _kernels(problem: Problem, likelihood: Likelihood, model: CompiledModel, data: Measurements) -> _Kernels | None:
@@ -133,8 +132,8 @@ def _in_blocks(kernel: Callable[..., Any], width: int, data: Measurements, count
     width = min(width, capacity)
 
     def block(start: Array) -> Any:
-        soundings, *rows = (lax.dynamic_slice_in_dim(values, start, width) for values in arrays)
-        return kernel(data.take(soundings), *rows)
+        rows: list[Any] = [lax.dynamic_slice_in_dim(values, start, width) for values in arrays]
+        return kernel(data.take(rows[0]), *rows[1:])
 
     def fill(i: Array, results: Any) -> Any:
         return jax.tree.map(

@@ -122,7 +122,7 @@ class Information(Printable):
             return whitened[:n]
         by_parameters = estimate.space.pull_back(whitened * estimate.slope[0, :, None])[-count:]
         stacked = np.block([[by_parameters.T, whitened[:n].T], [np.eye(count), np.zeros((count, n))]])
-        return np.linalg.qr(stacked, mode="r")[count:, count:].T
+        return scipy.linalg.qr(stacked, mode="economic")[1][count:, count:].T
 
     @cached_property
     def prior_mean(self) -> Array:
@@ -147,7 +147,8 @@ class Information(Printable):
         count = estimate.problem.state_coordinates
         if count < n:
             raise UndefinedError(
-                f"The prior covariance is singular (rank {count} of {n}), so there is no precision. `cov` and `fisher` exist."
+                f"The prior covariance is singular (rank {count} of {n}), so there is no precision. "
+                "`cov` and `fisher` exist."
             )
         inverse = estimate.space.inverse[:n, :n] / estimate.slope[0, :n]
         return inverse.T * estimate.prior_curvature[0, :n] @ inverse
@@ -192,7 +193,7 @@ class Information(Printable):
 
     @cached_property
     def bits(self) -> float:
-        """The information content, −½ log₂ det(1 − A). Infinite if the data inform a direction where the prior is flat."""
+        """The information content, −½ log₂ det(1 − A). Infinite if the data inform a flat direction."""
         if not self.estimate.axes.finite[0]:
             return np.nan
         return float(np.log2(np.hypot(1, self.directions.signal_to_noise)).sum())
@@ -235,10 +236,11 @@ class Information(Printable):
         """I⁻¹, the covariance from the data alone. If there is none, the error names the `unmeasured` directions."""
         vectors, null = self._likelihood_axes
         if null.any():
-            weights = np.abs(vectors[null] * np.linalg.norm(self._fisher_root, axis=1).clip(1e-300)).clip(0)
+            lengths = np.linalg.norm(self._fisher_root, axis=1)
+            along = self._along(np.abs(vectors[null]).max(axis=0) * np.where(lengths > 0, lengths, 1.0))
             raise UndefinedError(
-                f"The data alone give no covariance: they say nothing in {counted(int(null.sum()), 'direction')}, mostly "
-                f"along {self._along(np.where(self._fisher_root.any(axis=1), weights.max(axis=0), 1e4))}. See `unmeasured`."
+                f"The data alone give no covariance: they say nothing in {counted(int(null.sum()), 'direction')}, "
+                f"mostly along {along}. See `unmeasured`."
             )
         return vectors.T @ vectors
 
@@ -314,7 +316,8 @@ class Information(Printable):
                 Table(["", "estimate"], [[e, f"{x:.6g}"] for e, x in zip(self.elements, self.x, strict=True)]),
                 str(error),
             ]
-        x, rows = np.append(self.x, self.derived_x), []
+        x = np.append(self.x, self.derived_x)
+        rows: list[tuple[str, ...]] = []
         for block in self.layout:
             span, blank = block.span, [""] * block.size
             prior, informed = blank, blank

@@ -11,8 +11,8 @@ from ..display import Printable, Summary, Table, listed
 from ..errors import InputError
 from ..problem.problem import Problem
 from .api import linearise_at
-from .audit import output_weights
 from .curvature import typical_size
+from .precision import output_weights
 
 _ALLOWED = 1e-3
 

@@ -135,7 +135,7 @@ def posterior_axes(objective: Objective, point: Point, prior_curvature: Any = No
         precision = precision + identity(space.size) * (prior_curvature - prior_terms(space, point.u)[1])[..., None]
     vectors = inverse_root(precision)
     axes = Axes(vectors, np.zeros(point.u.shape, bool))
-    safe = np.vecdot(vectors, vectors, axis=1) * precision.diagonal(0, 1, 2) < 1 / SAFE_PIVOT
+    safe = np.vecdot(vectors.mT, vectors.mT) * precision.diagonal(0, 1, 2) < 1 / SAFE_PIVOT
     if every(safe):
         return axes
 

@@ -27,7 +27,10 @@ def is_wide(space: Space, width: int) -> bool:
 
 
 def _in_measurement_space(factor: Array, u: Array, residual: Array, xp: Namespace) -> tuple[Array, Array, Array]:
-    """The step, decrement and pivot by Rodgers' m-form, for the whitened Jacobian B by u: B (1 + Bᵀ B)⁻¹ (r + Bᵀ u) − u."""
+    """The step, decrement and pivot by Rodgers' m-form, with B the whitened Jacobian by u.
+
+    The step is B (1 + Bᵀ B)⁻¹ (r + Bᵀ u) − u.
+    """
     weights, pivot = solve_positive(factor.mT @ factor + xp.eye(residual.shape[1]), residual + xp.vecmat(u, factor), xp)
     step = xp.matvec(factor, weights) - u
     seen = xp.vecmat(step, factor)

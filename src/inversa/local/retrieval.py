@@ -89,7 +89,7 @@ class Retrieval(Information):
 
     @cached_property
     def p_value(self) -> float:
-        """The chance of a fit this bad or worse if the model, prior and noise are right. NaN where that has no meaning."""
+        """The chance of so bad a fit if the model, prior and noise are right. NaN where that has no meaning."""
         return float(self.estimate.p_value[0])
 
     @cached_property

@@ -6,10 +6,12 @@ import numpy as np
 
 from ..arrays import Array, every, some
 from ..linalg.axes import Axes
-from .audit import escape, is_imprecise, learn_precision, probe
+from .audit import probe
 from .descent import Settings, Stop, descend
 from .linearisation import Point, complete, linearise, linearise_starts, linearised_with, posterior_axes
 from .objective import Objective
+from .precision import is_imprecise, learn_precision
+from .saddle import escape
 from .secant import is_costly, onward, sketch
 from .status import Status
 
@@ -109,7 +111,7 @@ def _audited(objective: Objective, solution: Solution, settings: Settings, first
             if np.isfinite(u).all():
                 status[i] = Status.SADDLE
                 if iterations[i] < settings.max_iterations:
-                    restarts[i] = linearise(objective.take(slice(i, i + 1)), u[None])
+                    restarts[int(i)] = linearise(objective.take(slice(i, i + 1)), u[None])
                     iterations[i] += 1
 
     if (members := np.flatnonzero(converged & (status == Status.CONVERGED) & axes.null.any(axis=1))).size:

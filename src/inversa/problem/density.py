@@ -14,7 +14,10 @@ class Density:
         self.distribution, self.span, self.scale = distribution, span, scale
         self._support = lower / scale, upper / scale
         with np.errstate(all="ignore"):
-            self._open = [~np.isfinite(distribution.logpdf(end)) & np.isfinite(end) for end in (lower, upper)]
+            ends = np.stack([lower, upper])
+            self._open = ~np.isfinite(distribution.logpdf(ends)) & np.isfinite(ends)
+            #: (2, n) whether the density is zero at the lower and at the upper end.
+            self.vanishes = distribution.logpdf(ends) == -np.inf
             # Measured from its peak, the cost of a normal distribution is the usual one.
             self.peak = distribution.logpdf(distribution.ppf(np.linspace(0.01, 0.99, 99)[:, None])).max(axis=0)
             # Stay off an end where the density is zero or infinite.

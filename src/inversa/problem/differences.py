@@ -1,6 +1,7 @@
 """Finite differences for a function of unknown precision, such as a model that rounds its output or is noisy."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -84,16 +85,31 @@ class Neighbourhood:
             steps[grow] *= 1e4
             values[grow], responds[grow], faint[grow] = longer, heard, False
 
-        best = Slopes(values.copy(), steps.copy(), np.where(responds[:, None], np.abs(values), 0.0))
-        least, active = np.full(len(steps), np.inf), np.flatnonzero(responds)
-        for _ in range(_MOST_RUNGS):
+        best, least = self._descend(directions, steps.copy(), weights, values, responds, _MOST_RUNGS)
+
+        # A trend can look exact at long steps, and hide detail that a precise function shows at far shorter ones.
+        early = np.flatnonzero(best.steps > 1e-3 * steps)
+        if early.size:
+            short = best.steps[early] * 1e-5
+            values, responds = self.slopes(directions[early], short)
+            differs = _relative(values - best.values[early], values, weights) > 1e-3 + 3 * least[early]
+            local, least = self._descend(directions[early], short, weights, values, responds & differs, 5)
+            for whole, part in zip(best, local, strict=True):
+                whole[early[least < 1e-4]] = part[least < 1e-4]
+        return best
+
+    def _descend(
+        self, directions: Array, steps: Array, weights: Array, values: Array, wanted: Array, rungs: int
+    ) -> tuple[Slopes, Array]:
+        """Shorten the `wanted` steps until their slopes `values` stop improving. Also gives the relative errors."""
+        best = Slopes(values.copy(), steps.copy(), np.where(wanted[:, None], np.abs(values), 0.0))
+        least, active = np.full(len(steps), np.inf), np.flatnonzero(wanted)
+        for _ in range(rungs):
             if not active.size:
                 break
             finer, responds = self.slopes(directions[active], steps[active] / _RUNG)
             errors = np.abs(finer - values[active])
-            error = np.hypot.reduce(errors * weights, axis=1) / np.hypot.reduce(
-                values[active] * weights, axis=1, initial=0
-            )
+            error = _relative(errors, values[active], weights)
             # Far beyond the function's own scale the estimates disagree wholly, and the shorter step is the better.
             better = responds & ((error < least[active]) | ((least[active] > 0.5) & (error > 0.5) & (error < 5)))
             rows = active[better]
@@ -102,7 +118,7 @@ class Neighbourhood:
             values[active], steps[active] = finer, steps[active] / _RUNG
             settled = (least[active] < 1e-9) | ((least[active] < 0.1) & ~(error < 2 * least[active]))
             active = active[responds & ~settled]
-        return best
+        return best, least
 
     def roughness(self, move: Array) -> Array:
         """The sd (w,) of the function's scatter about a smooth curve, along a move over which it is resolved."""
@@ -114,6 +130,10 @@ class Neighbourhood:
         return np.maximum(scatter, np.finfo(float).eps * np.abs(self.value))
 
 
+def _relative(errors: Array, values: Array, weights: Array) -> Array:
+    return np.linalg.norm(errors * weights, axis=1) / np.linalg.norm(values * weights, axis=1)
+
+
 def inward(z: Array, moves: Array, lower: Array, upper: Array) -> Array:
     """Moves from z, with each element that would cross a bound turned towards the side with more room."""
     above, below = upper - z, z - lower
@@ -121,7 +141,8 @@ def inward(z: Array, moves: Array, lower: Array, upper: Array) -> Array:
     return np.where((moves > above) | (-moves > below), turned, moves)
 
 
+@lru_cache(maxsize=8)
 def generic(size: int) -> Array:
-    """A fixed vector with elements of size near 1 and mixed signs, which no symmetry of a problem is likely to share."""
+    """A fixed vector of mixed signs and sizes near 1, which no symmetry of a problem is likely to share."""
     phase = np.arange(1, size + 1) * 0.6180339887498949
     return (0.75 + phase % 1 / 2) * np.where(phase**2 % 1 < 0.5, 1.0, -1.0)

@@ -42,7 +42,7 @@ def numbers(value: Any, what: str) -> Array:
         if np.iscomplexobj(value):
             raise TypeError("it is complex; give the real and imaginary parts as separate elements")
         if isinstance(value, np.ma.MaskedArray):
-            return value.astype(float).filled(np.nan)
+            return np.ma.filled(value.astype(float), np.nan)
         if hasattr(value, "axes"):
             value = value.to_numpy(dtype=float, na_value=np.nan)
         if value is None:

@@ -221,15 +221,14 @@ class Distribution(Prior):
         if not all(hasattr(distribution, name) for name in ("dist", "logpdf", "ppf")):
             raise InputError(
                 "A prior must be a Gaussian, LogNormal, Uniform, Flat or Joint, or a frozen continuous scipy.stats "
-                f"distribution of one variable such as scipy.stats.gamma(3), but this is a {type(distribution).__name__}."
+                f"distribution of one variable such as gamma(3), but this is a {type(distribution).__name__}."
             )
         median = distribution.median()
         size = self._describe(median, {"median": median}, units, coords)
         median = self._finite(median, "median", size)
         scale = np.broadcast_to((distribution.ppf(0.8413) - distribution.ppf(0.1587)) / 2, size)
-        self.chart = _scaled_chart(median, scale, *self._bounds(*distribution.support(), size))._replace(
-            density=distribution
-        )
+        lower, upper = distribution.support()
+        self.chart = _scaled_chart(median, scale, *self._bounds(lower, upper, size))._replace(density=distribution)
 
 
 class Joint:

@@ -106,7 +106,7 @@ class Problem(Printable):
         self._bindings = [b for b in (self.predict, self.differentiate, *self.scales, *self.derive.values()) if b]
         if unused := [repr(b.name) for b in unknowns if not any(b.name in binding.uses for binding in self._bindings)]:
             raise InputError(
-                f"The forward model has no argument for {listed(unused)}. It gets each named block and parameter by keyword."
+                f"The forward model has no argument for {listed(unused)}. It gets blocks and parameters by keyword."
             )
 
     def __setattr__(self, name: str, value: Any) -> None:

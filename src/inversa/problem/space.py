@@ -12,6 +12,7 @@ from ..errors import InputError, UndefinedError
 from ..limits import require_memory
 from ..linalg.axes import Axes
 from ..linalg.least_squares import nearest_feasible
+from ..linalg.reproducible import product
 from .density import Density
 from .priors import Chart, as_matrix, magnitude
 
@@ -45,12 +46,14 @@ class Space:
 
         self.densities: list[Density] = []
         self.flat = ~self.whitened
+        self._repels = np.zeros((2, len(self.offset)), bool)
         #: Which u, and which z, have no scale but their own size.
         self.scale_free, self.scale_free_working = np.zeros(self.size, bool), np.zeros(len(self.offset), bool)
         for chart, rows, span in self.parts():
             if chart.density is not None:
                 density = Density(chart.density, span, chart.transform, chart.lower, chart.upper)
                 self.densities.append(density)
+                self._repels[:, rows] = density.vanishes
                 self.flat[span], self.lower[rows], self.upper[rows] = False, density.lower, density.upper
             if not chart.proper and chart.transform.ndim == 1:
                 self.scale_free[span] = self.scale_free_working[rows] = ~chart.whitened
@@ -84,7 +87,7 @@ class Space:
 
     def displace(self, du: Array) -> Array:
         """The change in z for a change in u, along the last axis."""
-        return du * self.transform if self.diagonal else du @ self.transform.T
+        return du * self.transform if self.diagonal else product(du, self.transform.T)
 
     def pull_back(self, slopes: Array) -> Array:
         """Derivatives by u (k, size, j) from derivatives by z (k, N, j)."""
@@ -92,7 +95,7 @@ class Space:
 
     def gradient(self, slopes: Array) -> Array:
         """Derivatives by u from derivatives by z (k, N)."""
-        return slopes * self._transform_row if self.diagonal else slopes @ self.transform
+        return slopes * self._transform_row if self.diagonal else product(slopes, self.transform)
 
     def precision(self, information: Array, curvature: Array) -> Array:
         """The precision in u, from information by z (k, N, N) and the prior's diagonal curvature."""
@@ -113,7 +116,7 @@ class Space:
 
     def push_forward(self, slopes: Array) -> Array:
         """Derivatives by z from derivatives by u, along the last axis."""
-        return slopes / self.transform if self.diagonal else slopes @ self.inverse
+        return slopes / self.transform if self.diagonal else product(slopes, self.inverse)
 
     def working(self, u: Array, offset: Array | None = None, xp: Namespace = np) -> Array:
         """z, with what is outside a bound or within rounding of it put on the bound."""
@@ -147,7 +150,7 @@ class Space:
     def coordinates(self, z: Array, offset: Array | None = None) -> Array:
         """u from z. A z that a singular prior rules out gives the nearest u."""
         change = z - (self.offset if offset is None else offset)
-        return change / self.transform if self.diagonal else change @ self.inverse.T
+        return change / self.transform if self.diagonal else product(change, self.inverse.T)
 
     @cached_property
     def inverse(self) -> Array:
@@ -157,7 +160,7 @@ class Space:
 
     @cached_property
     def leading(self) -> Array:
-        """(j, size) a seventh of the directions in u, if the prior is so smooth that they hold most of it. Else none."""
+        """(j, size) a seventh of the directions in u, if they hold most of a smooth prior. Else none."""
         count = min((self.size + 1) // 7, 32)
         if self.diagonal or not (self.standard and count and self.size < 600):
             return np.empty((0, self.size))
@@ -179,7 +182,10 @@ class Space:
         low, high = np.isfinite(self.lower), np.isfinite(self.upper)
         moves = self.displace(directions)
         normals = np.concatenate([moves[..., low], -moves[..., high]], axis=2)
-        return nearest_feasible(amounts, normals, np.hstack([(self.lower - z)[:, low], (z - self.upper)[:, high]]))
+        limits = np.hstack([(self.lower - z)[:, low], (z - self.upper)[:, high]])
+        # Where a density falls to zero, the curvature at the end is so great that no step would ever leave it.
+        repels = np.append(self._repels[0, low], self._repels[1, high])
+        return nearest_feasible(amounts, normals, np.where(repels & (limits < 0), 0.9 * limits, limits))
 
     def nearest_inside(self, u: Array, offset: Array | None = None) -> Array:
         """The nearest u within the bounds."""
