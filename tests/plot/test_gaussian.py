@@ -141,9 +141,7 @@ def test_the_smallest_errors_are_merged_and_still_add_up():
     assert np.linalg.norm(parts) == approx(total) == np.sqrt(1 + 20 * 21 * 41 / 6)
 
 
-@pytest.mark.parametrize(
-    "name", ["fit", "residuals", "profile", "kernels", "column_kernel", "error_budget"]
-)
+@pytest.mark.parametrize("name", ["fit", "residuals", "profile", "kernels", "column_kernel", "error_budget"])
 def test_users_text_is_not_mathtext(name):
     result = iv.retrieve(sounder(AWKWARD, AWKWARD, AWKWARD), Y)
     ax = getattr(iv.plot, name)(result, ax=axes())

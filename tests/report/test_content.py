@@ -147,12 +147,12 @@ def test_a_design_study_leads_with_its_conclusions(report):
     fewer = iv.Scenario(sounder(), channels=[51.0])
     design = {
         "Options": iv.compare_designs({"one": fewer, "all": sounder()}, target="mean"),
-        "Channels": iv.select_channels(sounder(), 1, target="mean"),
+        "Channels": iv.select_channels(sounder(), 2, target="mean"),
         "Budget": iv.error_budget(iv.information(sounder()), "mean"),
     }
     text, pictures = report(design=design)
     assert text.startswith("Design study Options Of 2 scenarios, “all” ranks first.")
-    assert "The best 1 of 5 candidates, by frequency: 55." in text
+    assert "The best 2 of 5 candidates, by frequency: 55 and" in text
     assert pictures == ["Ranking", "mean", "Candidates", "Gain", "Errors of mean"]
 
 

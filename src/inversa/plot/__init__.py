@@ -2,6 +2,7 @@
 
 from .batches import batch, fit_tests, troubles
 from .budgets import error_budget
+from .calibrations import coverage, ranks
 from .content import directions
 from .designs import channel_gain, channel_ranking, scenarios
 from .measurement import fit, residuals
@@ -18,6 +19,7 @@ __all__ = [
     "convergence",
     "corner",
     "cost",
+    "coverage",
     "directions",
     "error_budget",
     "fit",
@@ -27,6 +29,7 @@ __all__ = [
     "marginal",
     "marginals",
     "profile",
+    "ranks",
     "residuals",
     "scenarios",
     "troubles",

@@ -62,4 +62,4 @@ def _lines(ax: Axes, block: Block, sd: pd.DataFrame) -> None:
     frame.value_axis.set_label_text(f"sd of {label(block.name, block.units)}")
     frame.mark_zero()
     scale_axis(frame.value_axis, [], False)
-    legend(ax, columns=2)
+    legend(ax, columns=3 if sd.shape[1] <= 3 else 2)

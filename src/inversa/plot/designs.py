@@ -2,11 +2,11 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from ..arrays import Array
-from ..design.comparison import DesignComparison
 from ..design.selection import Selection
+from ..design.table import DesignComparison
 from ..display import listed
 from ..errors import InputError
 from ..problem.layout import Block
@@ -88,13 +88,13 @@ def channel_ranking(selection: Selection, ax: Axes | None = None) -> Axes:
     elif is_ordered(block) and len(values) > _MOST_BARS:
         ax.plot(*joined(where, values), color=BLUE, lw=0.6 if len(values) > DENSE else 1.3, label="candidates")
     else:
-        ax.vlines(where, 0, values, color=SKY, lw=5, label="candidates")
+        ax.vlines(where, 0, values, color=SKY, lw=3, label="candidates")
     ax.plot(where[chosen], values[chosen], label="chosen", clip_on=False, **dots(len(chosen), RED) | {"ms": 5})
     _number(ax, where, values, chosen[:_MOST_NAMED])
     ax.margins(y=0.1)
     ax.set_ylabel("information alone (bits)" if gains.name == "bits" else "variance removed alone")
     if gains.name != "bits":
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:z.3g}%")
     legend(ax)
     return ax
 

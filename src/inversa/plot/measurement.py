@@ -39,10 +39,10 @@ def fit(result: Any, ax: Axes | None = None) -> Axes:
     """
     result, ax = retrieval_of(result), one_axes(ax, WIDE)
     where, size = place(result.channels, ax.xaxis), result.channels.size
-    if size <= _FEW:
-        ax.errorbar(where, result.y, result.noise_sd, label="measured ± noise", elinewidth=1, **dots(size))
+    if (present := int(np.isfinite(result.y).sum())) <= _FEW:
+        ax.errorbar(where, result.y, result.noise_sd, label="measured ± noise", elinewidth=1, **dots(present))
     else:
-        ax.plot(where, result.y, label="measured", **dots(size, GREY))
+        ax.plot(where, result.y, label="measured", **dots(present, GREY))
     model = {"color": BLUE, "label": "fitted" if result.converged else "last state (not converged)"}
     if is_ordered(result.channels):
         ax.plot(*joined(where, result.prediction), lw=0.5 if size > DENSE else 1.4, rasterized=size > DENSE, **model)
@@ -74,7 +74,7 @@ def residuals(result: Any, ax: Axes | None = None) -> Axes:
         with np.errstate(all="ignore"):
             values, width = values / result.noise_sd, 2.0
         ax.set_ylabel("residual / noise sd")
-    ax.plot(where, values, label="measured − fitted", **dots(len(values), BLUE))
+    ax.plot(where, values, label="measured − fitted", **dots(len(noise), BLUE))
     ax.axhspan(-width, width, color=PALE, lw=0, zorder=0, label="± 2 noise sd")
     ax.axhline(0, color=INK, lw=0.7)
     reach = 1.1 * np.abs(values[np.isfinite(values)]).max(initial=1.4 * width)

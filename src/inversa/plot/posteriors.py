@@ -231,5 +231,6 @@ def _outer_labels(axis: Any, outer: bool, rotation: float) -> None:
     if axis.get_scale() == "linear" and len(axis.get_major_locator()()):
         axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     axis.set_tick_params(label1On=outer, labelsize="small", labelrotation=rotation)
-    axis.label.set(visible=outer, fontsize="small")
+    name = axis.get_label_text()
+    axis.label.set(text=name.replace(" (", "\n(", 1) if len(name) > 20 else name, visible=outer, fontsize="small")
     axis.offsetText.set(alpha=float(outer), fontsize="small")

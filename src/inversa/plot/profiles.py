@@ -11,7 +11,21 @@ from ..local.quantity import interval
 from ..problem.labels import vector
 from ..problem.layout import Block
 from .choice import analysis_of, vector_block
-from .style import BLUE, DASHES, GREY, INK, RED, is_ordered, is_vertical, label, legend, one_axes, place, scale_axis
+from .style import (
+    BLUE,
+    DASHES,
+    DENSE,
+    GREY,
+    INK,
+    RED,
+    is_ordered,
+    is_vertical,
+    label,
+    legend,
+    one_axes,
+    place,
+    scale_axis,
+)
 
 _MARKERS = dict(zip(DASHES, "os^Dv", strict=True))
 
@@ -35,11 +49,11 @@ class Frame:
         points = (self._where if self.ordered else self._where + shift, values[self._order])
         if not self.ordered:
             style |= {"ls": "none", "marker": _MARKERS[style.get("ls", "-")], "ms": 4}
-        self.ax.plot(*(points[::-1] if self.vertical else points), **style)
+        self.ax.plot(*(points[::-1] if self.vertical else points), rasterized=len(values) > DENSE, **style)
 
     def band(self, low: Array, high: Array, shift: float = 0.0, **style: Any) -> None:
         """An interval for each element."""
-        ends = low[self._order], high[self._order]
+        ends, style["rasterized"] = (low[self._order], high[self._order]), len(low) > DENSE
         if self.ordered:
             (self.ax.fill_betweenx if self.vertical else self.ax.fill_between)(self._where, *ends, lw=0, **style)
         else:

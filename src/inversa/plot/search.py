@@ -81,7 +81,9 @@ def convergence(result: Any, ax: Axes | None = None) -> Axes:
         return note(ax, "The model failed at the start.")
     ax.plot(costs, color=BLUE, marker="o" if len(costs) < 60 else "", ms=4)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    _cost_scale(ax, np.nanmax(costs))
+    # With noise that depends on the state, a cost can be negative.
+    if (finite := costs[np.isfinite(costs)]).min() >= 0:
+        _cost_scale(ax, finite.max())
     return ax
 
 

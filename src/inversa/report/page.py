@@ -18,10 +18,14 @@ from .parts import Account
 from .single import single_account
 from .studies import study_account
 
+_MOST_ROWS = 1000
 
-def _without_empty_columns(table: Table) -> Table:
-    used = [any(row[j] for row in table.rows) for j in range(len(table.header))]
-    return Table(list(compress(table.header, used)), [list(compress(row, used)) for row in table.rows])
+
+def _trimmed(table: Table) -> Table:
+    """A table without its empty columns, and without its middle if it is very long."""
+    rows = table.rows if len(table.rows) <= _MOST_ROWS else table.shown()[1:]
+    used = [any(row[j] for row in rows) for j in range(len(table.header))]
+    return Table(list(compress(table.header, used)), [list(compress(row, used)) for row in rows])
 
 
 _TEMPLATES = jinja2.Environment(
@@ -31,7 +35,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"images": images_of, "without_empty_columns": _without_empty_columns}
+_TEMPLATES.filters |= {"images": images_of, "trimmed": _trimmed}
 _TEMPLATES.tests["table"] = lambda part: isinstance(part, Table)
 
 

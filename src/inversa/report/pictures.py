@@ -22,6 +22,8 @@ COLUMN_KERNEL = "At 1, a change at that level is seen in full. At 0, it is not s
 _MOST_MARGINALS = 6
 _MOST_IN_CORNER = 4
 _MOST_OF_A_KIND = 4
+# The analyses behind some pictures take time as the cube of this.
+_MOST_UNKNOWNS = 2000
 _OUTCOMES = {"pass": "is adequate", "fail": "is NOT adequate", "undecided": "could not be checked"}
 
 
@@ -69,8 +71,10 @@ def fit_pictures(result: Information | Posterior, gaussian: Retrieval) -> list[P
 
 
 def content_pictures(gaussian: Information) -> list[Picture]:
-    """Error budgets, data against prior, and averaging kernels."""
+    """Error budgets, data against prior, and averaging kernels. There are none for a very large state."""
     state = gaussian.estimate.problem.state
+    if state.size > _MOST_UNKNOWNS:
+        return []
     determined = [block for block in gaussian.layout if np.isfinite(gaussian[block.name].sd).all()]
     derived = [block for block in determined if block.name not in state and block.size == 1]
     profiles = [block for block in determined if block.name in state and _is_profile(block)]

@@ -26,7 +26,7 @@ def single_account(result: Any) -> Account:
     sampled = isinstance(result, Posterior)
     gaussian = result.gaussian if isinstance(result, Posterior) else result
     tone, headline, reasons = _judge_posterior(result) if isinstance(result, Posterior) else _judge_gaussian(result)
-    summary, has_covariance = result.summary(), bool(np.isfinite(gaussian.estimate.axes.vectors).all())
+    summary, has_covariance = result.summary(), bool(gaussian.estimate.axes.finite.all())
     parts = [part for part in summary.parts if isinstance(part, Table) or part not in (headline, *reasons)]
     sections = [Section("The numbers", [*parts, f"{summary.title}."])]
     if isinstance(result, Posterior) and len(result.weights):
@@ -36,8 +36,9 @@ def single_account(result: Any) -> Account:
     if isinstance(gaussian, Retrieval) and np.isfinite(gaussian.cost):
         sections.append(Section("The fit", [gaussian.fit] * sampled, fit_pictures(result, gaussian)))
     if has_covariance and tone != "bad":
-        caveat = ["These describe the Gaussian answer."] * (sampled and tone != "good")
-        sections.append(Section("What the data tell", caveat, content_pictures(gaussian)))
+        pictures = content_pictures(gaussian)
+        caveat = ["These describe the Gaussian answer."] if pictures and sampled and tone != "good" else []
+        sections.append(Section("What the data tell", caveat, pictures))
     answered = tone != "bad" and (sampled or has_covariance)
     cards = [_card(result, element) for element in _headliners(gaussian)] if answered else []
     return Account(tone, headline, reasons, cards, sections)

@@ -6,15 +6,16 @@ from typing import Any
 from .. import plot
 from ..analysis.budget import ErrorBudget
 from ..analysis.kernels import BlockKernel, ColumnKernel
-from ..design.comparison import DesignComparison
 from ..design.selection import Selection
+from ..design.table import DesignComparison
 from ..display import Printable, counted, listed
 from ..errors import InputError
 from ..local.information import Information
+from ..posterior.calibration import Calibration
 from .parts import Account, Picture, Section
 from .pictures import BUDGET, COLUMN_KERNEL, KERNELS, content_pictures, profile_pictures
 
-_MOST_SDS = 3
+_MOST_ELEMENTS = 3
 
 
 def study_account(heading: str, study: Any) -> Account:
@@ -38,6 +39,11 @@ def _conclusion(study: Printable) -> list[str]:
     if isinstance(study, Selection):
         chosen = [f"{each:.8g}" if isinstance(each, float) else each for each in study.channels.tolist()]
         return [f"{study.summary().title}, by {study.gains.index.name}: {listed(chosen, 8)}."]
+    if isinstance(study, ErrorBudget) and (shares := study.share.drop(columns="total").mean()).notna().any():
+        typically = " on average" * (study.block.size > 1)
+        return [
+            f"The largest error of {study.block.name} is {shares.idxmax()}, with {shares.max():.0%} of the variance{typically}."
+        ]
     return []
 
 
@@ -47,9 +53,10 @@ def _pictures(study: Printable) -> list[Picture]:
             return _comparison_pictures(study)
         case Selection():
             alone = "What each would add alone. Channels that tell the same thing are not chosen together."
+            gain = Picture("Gain", "The chosen channels, added one after another.", partial(plot.channel_gain, study))
             return [
                 Picture("Candidates", alone, partial(plot.channel_ranking, study)),
-                Picture("Gain", "The chosen channels, added one after another.", partial(plot.channel_gain, study)),
+                *[gain] * (len(study.index) > 1),
             ]
         case ErrorBudget():
             return [Picture(f"Errors of {study.block.name}", BUDGET, partial(plot.error_budget, study))]
@@ -57,6 +64,8 @@ def _pictures(study: Printable) -> list[Picture]:
             return [Picture(f"Kernels of {study.block.name}", KERNELS, partial(plot.kernels, study))]
         case ColumnKernel():
             return [Picture(f"Kernel of {study.block.name}", COLUMN_KERNEL, partial(plot.column_kernel, study))]
+        case Calibration():
+            return _calibration_pictures(study)
         case Information():
             return profile_pictures(study, study) + content_pictures(study)
     return []
@@ -65,8 +74,17 @@ def _pictures(study: Printable) -> list[Picture]:
 def _comparison_pictures(study: DesignComparison) -> list[Picture]:
     caption = f"By {study.meaning}. Longer is better, and the reference is grey."
     pictures = [Picture("Ranking", caption, partial(plot.scenarios, study))]
-    scalars = [name for name in study.sd if not name.endswith("]")] or list(study.sd)[
-        : _MOST_SDS * (study.sd.shape[1] <= _MOST_SDS)
-    ]
+    # Of many elements the scalars are shown, and of many scalars the last, which are the derived ones.
+    few = study.sd.shape[1] <= _MOST_ELEMENTS
+    scalars = [name for name in study.sd if few or not name.endswith("]")]
     caption = "The error to expect. Shorter is better."
-    return pictures + [Picture(name, caption, partial(plot.scenarios, study, name)) for name in scalars[-_MOST_SDS:]]
+    return pictures + [
+        Picture(name, caption, partial(plot.scenarios, study, name)) for name in scalars[::-1][:_MOST_ELEMENTS]
+    ]
+
+
+def _calibration_pictures(study: Calibration) -> list[Picture]:
+    pictures = [Picture("Coverage", "Left of the band, the intervals are too narrow.", partial(plot.coverage, study))]
+    caption = "Level is right. A U means too narrow, a hump too wide, and a slope biased."
+    worst = [study.elements[i] for i in study.gaussian.p_value.argsort(kind="stable")[:_MOST_ELEMENTS]]
+    return pictures + [Picture(f"Ranks of {name}", caption, partial(plot.ranks, study, name)) for name in worst]
