@@ -1,6 +1,7 @@
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -120,6 +121,21 @@ def test_a_channel_that_sees_only_noise_is_chosen_to_cancel_it():
     noise = iv.GaussianNoise(cov=cov, channels=["signal", "dark", "weak"])
     problem = iv.Problem(lambda x: x * [1, 0, 0.9], iv.Gaussian(0.0, sd=1.0), noise)
     assert iv.select_channels(problem, 2).channels.tolist() == ["signal", "dark"]
+
+
+@pytest.mark.parametrize("criterion", ["D", "A", "c"])
+def test_every_criterion_is_about_a_scalar_target(criterion):
+    prior = {"a": iv.Gaussian(0.0, sd=1.0), "b": iv.Gaussian(0.0, sd=1.0)}
+    problem = iv.Problem(lambda a, b: np.array([9 * b, a]), prior, iv.GaussianNoise(sd=1.0))
+    assert iv.select_channels(problem, 1, target="a", criterion=criterion).index.tolist() == [1]
+
+
+def test_channels_can_be_dates_and_masks_are_matched_by_label():
+    days = pd.date_range("2024-05-01", periods=4)
+    problem = iv.Problem(lambda x: x * [1, 2, 3, 4], iv.Gaussian(0.0, sd=1.0), iv.GaussianNoise(sd=1.0, channels=days))
+    mask = pd.Series([True, False, True, True], index=days[::-1])
+    found = iv.select_channels(problem, 1, given=["2024-05-04"], candidates=mask)
+    assert found.channels == days[1] and "2024-05-02" in str(found) and shows_itself(found)
 
 
 def test_the_ends_and_middle_are_best_for_a_parabola():

@@ -1,6 +1,7 @@
 """Tests how far the model is from linear across the posterior."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,7 @@ def linearity(result: Information, *, sds: float = 1.0) -> Linearity:
         raise UndefinedError(
             "This result holds only a tangent of the model. Test one from `retrieve` or `information`."
         )
-    if not (np.isscalar(sds) and np.isreal(sds) and 0 < sds < np.inf):
+    if not (isinstance(sds, float | int | Real) and 0 < sds < np.inf):
         raise InputError(f"`sds` must be a positive number of posterior sds, but it is {sds!r}.")
 
     _, lengths, directions = np.linalg.svd(estimate.axes.root[0])

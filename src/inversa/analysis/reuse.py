@@ -61,7 +61,7 @@ def swap_prior(result: Retrieval, prior: Any) -> SwappedRetrieval:
     require_mode(result)
     estimate = result.estimate
     old, x = estimate.problem, estimate.unknowns[0]
-    arguments = {"noise": old.noise, "parameters": old.parameters, "derived": old.derived}
+    arguments: dict[str, Any] = {"noise": old.noise, "parameters": old.parameters, "derived": old.derived}
     arguments["prior"] = _merged(old, prior)
     new = Problem(old.forward, **arguments)
     _require_same_blocks(old, new)
@@ -152,7 +152,7 @@ def next_prior(result: Retrieval, *, with_parameters: bool = False) -> Any:
         # The posterior is the truncation of a Gaussian whose peak lies beyond the bound.
         z = z - (estimate.axes.root[0] @ estimate.point.gradient[0]) @ root
 
-    def rebuilt(block: Block, **spread: Array) -> Gaussian | LogNormal:
+    def rebuilt(block: Block, **spread: Any) -> Gaussian | LogNormal:
         coords = None if block.coords is None else {problem.priors[block.name].dimension: block.coords}
         labels: dict[str, Any] = {"units": block.units, "coords": coords}
         if block.logarithmic:

@@ -51,7 +51,8 @@ class Target:
         """Itself, unless an element has an infinite sd, for which `what` does not exist."""
         if loose := [element for element, sd in zip(self.elements, self.sd, strict=True) if np.isinf(sd)]:
             raise UndefinedError(
-                f"Neither the data nor the prior determine {listed(loose)}, so there is no {what}. Give it a prior."
+                f"Neither the data nor the prior determine {listed(loose)}, so there is no {what}. "
+                "Give it a Gaussian or LogNormal prior."
             )
         return self
 

@@ -61,7 +61,7 @@ class Candidates:
         unmix = np.linalg.inv(np.linalg.cholesky(columns[:, chosen]))
         shared, rows = unmix @ columns, self.rows.copy()
         rows[:, 0] -= shared.T @ (unmix @ rows[:, 0, chosen])
-        variance = (self.variance - np.vecdot(shared, shared, axis=0)).clip(_LEAST_VARIANCE)
+        variance = (self.variance - np.square(shared).sum(axis=0)).clip(_LEAST_VARIANCE)
         return replace(
             self, rows=rows, prior=prior, covariance=lambda i: whole(i) - shared[:, i].T @ shared, variance=variance
         )
@@ -75,7 +75,7 @@ class Candidates:
             noise = self.covariance(used)[place[:, :, None], sets[:, None]]
             rows[:, 0] = np.linalg.solve(np.linalg.cholesky(noise), rows[:, 0])
         prior = np.broadcast_to(self.prior[:, None], (len(rows), len(sets), *self.prior.shape[1:]))
-        return np.linalg.qr(np.concatenate([*rows.swapaxes(0, 1), prior], axis=2), mode="r")
+        return triangular(np.concatenate([*rows.swapaxes(0, 1), prior], axis=2))
 
     def merit(self, sets: Array) -> Array:
         """(s,) the merit of each set of channels (s, k), computed afresh."""
@@ -121,7 +121,7 @@ class Frontier:
         """(m,) the gain in merit from adding each candidate."""
         count = self.views.whole.shape[1]
         grams = [[[np.vecdot(v[:, a], v[:, b]) for b in range(a + 1)] for a in range(count)] for v in self.views]
-        return self._gain(grams, [self.variance, 1.0][:count])
+        return self._gain(grams, [self.variance, np.ones(())][:count])
 
     def add(self, channel: int) -> None:
         """Measure one more channel, by an update of rank one for each of its rows."""
@@ -176,6 +176,11 @@ class Frontier:
         gain = gain.mean(axis=0) if len(gain) > 1 else gain[0]
         gain[~np.isfinite(gain)] = -np.inf
         return gain
+
+
+def triangular(factors: Array) -> Array:
+    """The upper triangular R with Rᵀ R = Bᵀ B, for each B along the leading axes."""
+    return np.asarray(np.linalg.qr(factors, mode="r"))
 
 
 def _entry(gram: Gram, a: int, b: int) -> Array:

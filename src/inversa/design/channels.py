@@ -11,6 +11,7 @@ from ..display import listed
 from ..errors import InputError
 from ..local.information import Information
 from ..local.linearisation import whitened_jacobian
+from ..problem.labels import labels_of, order
 
 # Up to this many channels, their own small covariance is factored.
 _FEW = 300
@@ -29,7 +30,12 @@ def positions(result: Information, channels: Any, what: str) -> Array:
     if wanted.ndim > 1 or (wanted.dtype == bool and len(wanted) != len(labels)):
         raise InputError(f"{what} must be a list of channels, or a mask with one entry for each of the {len(labels)}.")
     if wanted.dtype == bool:
-        return np.flatnonzero(wanted)
+        return np.flatnonzero(wanted[order(labels_of(channels), labels, what)])
+    if labels.dtype.kind in "mM":
+        try:
+            wanted = wanted.astype(labels.dtype)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{what} must be times, as the channels are: {error}") from None
 
     def key(label: Any) -> Any:
         # A label typed as 0.3 finds the 0.30000000000000004 of a computed grid.

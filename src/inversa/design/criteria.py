@@ -10,6 +10,7 @@ from ..arrays import Array
 from ..errors import InputError
 from ..local.information import Information
 from ..problem.labels import require, vector
+from .candidates import triangular
 
 
 class Interest:
@@ -46,7 +47,7 @@ class Interest:
         basis, extents = self.span()
         if np.isinf(self.sd).any():
             return -np.inf, len(extents)
-        diagonal = np.linalg.qr(self._root @ basis[: len(extents)].T, mode="r").diagonal()
+        diagonal = triangular(self._root @ basis[: len(extents)].T).diagonal()
         return float(-2 * (np.log(np.abs(diagonal) * extents).sum() + np.log(self._lengths).sum())), len(extents)
 
 

@@ -72,7 +72,8 @@ def _shared(priors: Sequence[Any]) -> dict[str, Any]:
 
 def _same(*priors: Any) -> bool:
     first, second = (prior if isinstance(prior, Joint) else as_prior(prior) for prior in priors)
-    return all(map(np.array_equal, first.chart[:-1], second.chart[:-1]))
+    fields = ("offset", "transform", "whitened", "lower", "upper")
+    return all(np.array_equal(getattr(first.chart, name), getattr(second.chart, name)) for name in fields)
 
 
 def combined(problem: Problem, parts: Sequence[tuple[Information, Array]]) -> Information:
@@ -83,7 +84,8 @@ def combined(problem: Problem, parts: Sequence[tuple[Information, Array]]) -> In
         parts: The linearisation of each, with its whitened Jacobian by x (N, j) over the channels that count.
     """
     space, unknowns = problem.space, problem.unknowns
-    x, columns, inputs = np.empty(unknowns.size), [], {}
+    x, columns = np.empty(unknowns.size), []
+    inputs: dict[str, Array] = {}
     for result, whitened in reversed(parts):
         own = result.estimate.problem.unknowns
         rows = np.concatenate([np.arange(unknowns.size)[unknowns[block.name].span] for block in own])

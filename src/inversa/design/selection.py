@@ -17,7 +17,7 @@ from ..local.api import information
 from ..local.information import Information
 from ..problem.layout import Block
 from ..problem.problem import Problem
-from .candidates import Candidates, Frontier
+from .candidates import Candidates, Frontier, triangular
 from .channels import as_columns, correlations, is_correlated, labels_of_channels, positions, signals, whitened
 from .criteria import Criteria, Interest, efficiency
 from .scenario import combined
@@ -101,7 +101,7 @@ class Selection(Printable):
         for result in map(self.after, range(len(self.index) + 1)):
             rows.append(self._criteria.of(result) | ({"sd": Target(result, scalar).sd.item()} if scalar else {}))
         table = pd.DataFrame(rows).drop(columns="rank").rename_axis("count")
-        table.insert(0, "channel", pd.Series([None, *self.channels.tolist()], dtype=object))
+        table.insert(0, "channel", pd.Series([None, *self.channels], dtype=object))
         return table
 
     @cached_property
@@ -180,7 +180,7 @@ def select_channels(
         problem: With every channel that could be measured.
         k: How many to choose.
         target: The block or derived quantity that matters. By default, the whole state.
-        criterion: "D", "A" or "c", as for `compare_designs`. By default it is c for a scalar target, and otherwise D.
+        criterion: "D", "A" or "c", of the target. By default it is c for a scalar target, and otherwise D.
         given: Channels that are measured anyway: their labels, or their positions if they have none, or a mask.
         candidates: The channels to choose from. By default, all the others.
         scale: What A divides each sd by, as for `compare_designs`.
@@ -191,7 +191,8 @@ def select_channels(
         exchange: False keeps the greedy choice, whose first channels are also the greedy choice of fewer.
     """
     result = information(problem, at, inputs=inputs)
-    criteria = Criteria(result, list(problem.state.blocks), target, criterion, scale)
+    blocks = [target] if target is not None and criterion in ("D", "A") else list(problem.state.blocks)
+    criteria = Criteria(result, blocks, target, criterion, scale)
     fixed = positions(result, given, "`given`")
     offered = np.arange(result.channels.size) if candidates is None else positions(result, candidates, "`candidates`")
     offered = np.setdiff1d(offered, fixed)
@@ -259,8 +260,8 @@ def _terms(result: Information, criteria: Criteria) -> tuple[Array, Array, Array
         root[flat] = np.where(strongest > 0, _FAINT_PRIOR * strongest, 1.0)
     basis = interest.span()[0][::-1].T
     weights = interest.slopes / (criteria.scale[:, None] if criteria.criterion == "A" else 1.0)
-    return rows @ (moves @ basis), np.linalg.qr(root[:, None] * basis, mode="r"), weights @ basis
+    return rows @ (moves @ basis), triangular(root[:, None] * basis), weights @ basis
 
 
 def _texts(labels: Array) -> list[str]:
-    return [f"{label:.8g}" if isinstance(label, float) else str(label) for label in labels.tolist()]
+    return [f"{label:.8g}" if isinstance(label, float) else str(label) for label in labels]

@@ -57,7 +57,7 @@ def designs(draws: int = 100) -> dict[str, Any]:
     overall = iv.select_channels(patient, 3, draws=draws)
     exposure = iv.select_channels(patient, 3, target="exposure", draws=draws)
     in_clinic = iv.select_channels(patient, 3, candidates=TIMES <= 8)
-    schedules = {
+    schedules: dict[str, Any] = {
         "habit": HABIT,
         "overall": overall.channels,
         "exposure": exposure.channels,
