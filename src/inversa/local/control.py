@@ -119,7 +119,8 @@ def search(objective: Objective, point: Point, radius: Array) -> Found:
         damping = _damping(pull[members], lengths[members], radius[members])
         amounts, u, outputs, cost = attempt(members, pull[members], damping)
         promised = np.vecdot(amounts, 2 * pull[members] - amounts)
-        length = np.hypot.reduce(amounts * lengths[members], axis=1, initial=0)
+        # A bound can turn a short step into a long one, and the radius acts on the step before that.
+        length = np.linalg.norm([amounts, pull[members] / damping] * lengths[members], axis=2).min(axis=0)
 
         linear = residual[members] - np.vecmat(space.displace(u - point.u[members]), whitened[members])
         surprise = likelihood.fit(outputs, objective.take(members).data).residual - linear

@@ -9,13 +9,13 @@ from .linearisation import Point, linearised_with
 from .objective import Objective
 
 # From this many unknowns on, a Jacobian by differences is costly.
-_COSTLY = 24
+MANY = 24
 _MOST_STEPS = 10
 
 
 def is_costly(objective: Objective) -> bool:
     """Whether a Jacobian takes dozens of calls."""
-    return objective.differenced and objective.problem.unknowns.size >= _COSTLY
+    return objective.differenced and objective.problem.unknowns.size >= MANY
 
 
 def stride(objective: Objective, point: Point, step: Array) -> tuple[Array, Array]:

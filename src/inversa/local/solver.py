@@ -12,7 +12,7 @@ from .linearisation import Point, complete, linearise, linearise_starts, lineari
 from .objective import Objective
 from .precision import is_imprecise, learn_precision
 from .saddle import escape
-from .secant import is_costly, onward, sketch
+from .secant import MANY, is_costly, onward, sketch
 from .status import Status
 
 _MOST_ROUNDS = 8
@@ -99,9 +99,10 @@ def _audited(objective: Objective, solution: Solution, settings: Settings, first
 
     restarts = _relearn(objective, solution, doubtful)
     converged = (status == Status.CONVERGED) & ~np.isin(np.arange(len(status)), list(restarts))
-    if is_costly(objective):
-        # The Hessian takes hundreds of calls, so it needs a strong sign, or a sign along what has never moved.
-        suspect, unmoved = ~(bend > -6), np.abs(point.u - first.u) < 1e-5
+    if objective.space.size >= MANY:
+        # The Hessian takes hundreds of calls or dozens of Jacobians,
+        # so it needs a strong sign, or a sign along what has never moved.
+        suspect, unmoved = ~(bend > -max(6, objective.space.size / 8)), np.abs(point.u - first.u) < 1e-5
         if (members := np.flatnonzero(converged & ~suspect & unmoved.any(axis=1))).size:
             part = solution.take(members)
             suspect[members] = ~(probe(objective.take(members), part.point, part.axes, unmoved[members]).bend > -0.3)

@@ -21,8 +21,8 @@ class Status(IntEnum):
     MAX_ITERATIONS = 2, "It used all its iterations. Raise `max_iterations`, or start again from the last state."
     STALLED = (
         3,
-        "No step lowers the cost, yet this is not a mode. The model may have a kink or a jump here, or fail just "
-        "beyond: if so, state the limit as a bound of the prior.",
+        "No step lowers the cost, yet this was not shown to be a mode. The model may have a kink, a jump or a turning "
+        "point here, or fail just beyond: if it fails, state the limit as a bound of the prior.",
     )
     MODEL_FAILED = (
         4,
