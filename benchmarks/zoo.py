@@ -2,7 +2,8 @@
 
 Each problem has a nonlinear core of one to three unknowns among linear ones, 1 to 60 in all. The linear unknowns are
 integrated out in closed form and the core by quadrature. Unknowns and channels are rotated, the prior is correlated,
-and units are random. Errors are the worst over the unknowns, on the working scale, in true sds. An answer is *right*
+and units are random. In a thin sheet the core also changes the slopes of the linear unknowns.
+Errors are the worst over the unknowns, on the working scale, in true sds. An answer is *right*
 with means within 0.2 and sds within 20%. It is *silently wrong* if it is `reliable` and off by 0.35, or if the verdict
 is `ok` while the Gaussian mean is off by 0.5 or its sd by 35%.
 """
@@ -12,204 +13,9 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
-from scipy.special import expit
 
 import inversa as iv
-
-SIZES = (1, 2, 3, 5, 8, 12, 20, 30, 45, 60)
-
-
-def log_uniform(rng, low, high, size=None):
-    return np.exp(rng.uniform(np.log(low), np.log(high), size))
-
-
-def rotation(rng, size):
-    return np.linalg.qr(rng.standard_normal((size, size)))[0]
-
-
-# A family gives the core's dimension, its outputs as a function of its coordinates, and their noise.
-def nearly_linear(rng):
-    size, bend = rng.integers(1, 3), rng.uniform(0.002, 0.02)
-    return size, lambda c: [c[i] + bend * c[i] * c[i - 1] for i in range(size)], log_uniform(rng, 0.03, 0.7)
-
-
-def skewed(rng):
-    rate = rng.uniform(0.5, 1.5)
-    cores = [
-        (1, lambda c: [np.exp(rate * c[0])]),
-        (1, lambda c: [c[0] + rate * c[0] ** 3]),
-        (1, lambda c: [np.logaddexp(0, 4 * rate * c[0])]),
-        (2, lambda c: [np.exp(0.5 * c[0] - t * np.exp(0.5 * rate * c[1])) for t in (0.2, 1.0, 2.5)]),
-    ]
-    return *cores[rng.integers(len(cores))], log_uniform(rng, 0.08, 0.8)
-
-
-def multimodal(rng):
-    shift, rate = rng.uniform(-0.8, 0.8), rng.uniform(1.5, 4)
-    cores = [
-        (1, lambda c: [(c[0] - shift) ** 2]),
-        (1, lambda c: [np.abs(c[0] - shift)]),
-        (1, lambda c: [np.sin(rate * c[0] + shift)]),
-        (1, lambda c: [c[0] ** 3 - rate * c[0]]),
-        (1, lambda c: [2 * np.exp(-((rate * (c[0] - shift)) ** 2))]),
-        (2, lambda c: [(c[0] - shift) ** 2, c[1] ** 2 + 0.3 * c[0]]),
-        (2, lambda c: [c[0] * c[1], c[0] + c[1] + shift * c[0] ** 2]),
-        (2, lambda c: [np.sin(rate * c[0]), np.cos(2 * c[1] + shift * c[0])]),
-    ]
-    return *cores[rng.integers(len(cores))], log_uniform(rng, 0.04, 0.4)
-
-
-def curved(rng):
-    bend, shift = rng.uniform(0.3, 1.5), rng.uniform(-1, 1)
-    cores = [
-        (2, lambda c: [c[1] - bend * c[0] ** 2]),
-        (2, lambda c: [c[1] - np.sin(2 * bend * c[0])]),
-        (2, lambda c: [np.hypot(c[0] - shift, c[1])]),
-        (2, lambda c: [(c[0] + shift) * c[1]]),
-        (2, lambda c: [c[1] * np.exp(bend * c[0])]),
-        (2, lambda c: [3 * (c[1] - bend * c[0] ** 2), 0.2 * c[0]]),
-        (3, lambda c: [0.3 * (c[2] - bend * c[0] * c[1])]),
-        (3, lambda c: [0.3 * (c[1] - bend * c[0] ** 2), 0.3 * (c[2] - np.sin(c[1] + shift))]),
-    ]
-    return *cores[rng.integers(len(cores))], log_uniform(rng, 0.04, 0.4)
-
-
-def saturating(rng):
-    rate, shift = rng.uniform(1, 4), rng.uniform(-1, 1)
-    cores = [
-        (1, lambda c: [np.tanh(rate * c[0] + shift)]),
-        (1, lambda c: [np.exp(-np.exp(rate * c[0] / 2))]),
-        (1, lambda c: [np.clip(rate * c[0], -1.5, 1.5)]),
-        (2, lambda c: [np.tanh(rate * c[0] + shift), c[1] + 0.3 * c[1] ** 3]),
-        (2, lambda c: [(2 + 0.5 * c[1]) * expit(rate * c[0] + t) for t in (shift, 2)]),
-    ]
-    return *cores[rng.integers(len(cores))], log_uniform(rng, 0.02, 0.3)
-
-
-def bounded(rng):
-    bend, mixing = rng.uniform(0, 0.3), rng.uniform(-1, 1)
-    cores = [
-        (1, lambda c: [c[0] + bend * c[0] ** 2]),
-        (2, lambda c: [c[0] + mixing * c[1]]),
-        (2, lambda c: [c[0] + mixing * c[1], c[1] + bend * c[0] ** 2]),
-        (3, lambda c: [0.4 * (c[i] + mixing * c[i - 1]) for i in range(3)]),
-    ]
-    return *cores[rng.integers(len(cores))], log_uniform(rng, 0.08, 1.0)
-
-
-def other_priors(rng):
-    return (skewed, multimodal, saturating, bounded)[rng.integers(4)](rng)
-
-
-FAMILIES = (nearly_linear, skewed, multimodal, curved, saturating, bounded, other_priors)
-
-
-def core_prior(rng, family, size):
-    """The law of each core coordinate, a prior for them in random units, and the way back from those units."""
-    unit = log_uniform(rng, 1e-4, 1e4, size)
-    if family is bounded and rng.random() < 0.7:
-        low, high = rng.uniform(-1, 1), rng.choice([np.inf, 1.5])
-        prior = iv.Gaussian(0 * unit, sd=unit, lower=low * unit, upper=high * unit)
-        return stats.truncnorm(low, high), prior, lambda x: x / unit, unit
-    kind = "uniform" if family is bounded else rng.choice(["uniform", "lognormal", "gamma", "student"])
-    if kind == "uniform":
-        return stats.uniform(-2, 4), iv.Uniform(-2 * unit, 2 * unit), lambda x: x / unit, unit
-    if kind == "lognormal":
-        return stats.norm(), iv.LogNormal(np.ones(size), log_sd=0.5), lambda x: 2 * np.log(x), np.full(size, 0.5)
-    law = (lambda s: stats.gamma(3, -1.5 * s, 0.6 * s)) if kind == "gamma" else (lambda s: stats.t(12, 0, s))
-    return law(1.0), law(unit), lambda x: x / unit, unit
-
-
-def quadrature(log_density, law, size):
-    """The mean and covariance of a density on a grid, laid a second time over where the first found its mass."""
-    ends = np.tile([law.ppf(1e-10), law.isf(1e-10)], (size, 1))
-    for count in [(4000, 40_000), (400, 800), (60, 110)][size - 1]:
-        steps = (ends[:, 1] - ends[:, 0]) / count
-        axes = ends[:, :1] + steps[:, None] * (np.arange(count) + 0.5)
-        grid = np.stack(np.meshgrid(*axes, indexing="ij")).reshape(size, -1)
-        logs = log_density(grid) + sum(np.meshgrid(*law.logpdf(axes), indexing="ij", sparse=True)).ravel()
-        held = grid[:, logs > logs.max() - 22]
-        ends = np.clip(np.c_[held.min(axis=1) - 3 * steps, held.max(axis=1) + 3 * steps], ends[:, :1], ends[:, 1:])
-    weights = np.exp(logs - logs.max())
-    return grid @ weights / weights.sum(), np.atleast_2d(np.cov(grid, aweights=weights, ddof=0))
-
-
-def awkward_truth(rng, law, size, core, noise):
-    """A draw from the law or, more often, that of several at which the core is least linear across its error bar."""
-    candidates = law.rvs((size, rng.choice([1, 4, 12])), random_state=rng)
-    direction = rng.standard_normal((size, 1))
-
-    def along(step):
-        return np.array(core(candidates + step * direction)) / noise
-
-    step = 3 / np.hypot(3, np.linalg.norm(along(1e-6) - along(0), axis=0) / 1e-6)
-    return candidates[:, [np.linalg.norm(along(step) + along(-step) - 2 * along(0), axis=0).argmax()]]
-
-
-@dataclass
-class Animal:
-    """A problem, its measurement, and the exact posterior mean and sd on the working scale."""
-
-    family: str
-    problem: iv.Problem
-    y: np.ndarray
-    mean: np.ndarray
-    sd: np.ndarray
-
-
-def animal(seed):
-    """The problem with this number."""
-    rng = np.random.default_rng([seed, 7])
-    family = FAMILIES[seed % len(FAMILIES)]
-    size, core, noise = family(rng)
-    extra = max(rng.choice(SIZES) - size, 0)
-    channels = rng.integers(extra // 2, extra + 4) if extra else 0
-    linear = rng.standard_normal((channels, extra)) * log_uniform(rng, 0.1, 30, (channels, 1)) / np.sqrt(extra or 1)
-    coupling = rng.choice([0, 0.3]) * rng.standard_normal((channels, size)) / np.sqrt(channels or 1)
-
-    def whitened(c, rest):
-        return np.vstack([np.array(core(c)) / noise, linear @ rest + coupling @ c]).T
-
-    # The state is offset + transform (core, rest). A core with a prior of its own stays a block of its own.
-    own = family in (bounded, other_priors)
-    law, prior, to_core, core_unit = core_prior(rng, family, size) if own else (stats.norm(), None, None, np.ones(0))
-    mixed = extra if own else size + extra
-    unit = log_uniform(rng, 1e-4, 1e4, mixed)
-    root = unit[:, None] * rotation(rng, mixed) * log_uniform(rng, 0.5, 2, mixed) @ rotation(rng, mixed)
-    centre, inverse = unit * rng.normal(0, 3, mixed), np.linalg.inv(root)
-    transform = np.block([[np.diag(core_unit), np.zeros((own * size, mixed))], [np.zeros((mixed, own * size)), root]])
-    priors = ({"core": prior} if own else {}) | ({"rest": iv.Gaussian(centre, cov=root @ root.T)} if mixed else {})
-
-    # A bounded core's truth may lie outside its bounds, which presses the posterior against them.
-    truth = awkward_truth(rng, stats.norm() if family is bounded else law, size, core, noise)
-    data = whitened(truth, rng.standard_normal((extra, 1)))[0]
-    data += rng.standard_normal(len(data))
-    turn, noise_sd = rotation(rng, len(data)), log_uniform(rng, 1e-3, 1e3, len(data))
-
-    def forward(**blocks):
-        parts = [to_core(blocks["core"])] if own else []
-        unknowns = np.hstack([*parts, (blocks["rest"] - centre) @ inverse.T] if mixed else parts).T
-        return whitened(unknowns[:size], unknowns[size:]) @ turn * noise_sd
-
-    core_data, linear_data = np.split(data, [len(data) - channels])
-    marginal = np.linalg.inv(np.eye(channels) + linear @ linear.T)
-    pull, stiffness = coupling.T @ marginal @ linear_data, coupling.T @ marginal @ coupling
-
-    def log_likelihood(c):
-        misfit = ((np.array(core(c)) / noise - core_data[:, None]) ** 2).sum(axis=0)
-        return pull @ c - (misfit + (c * (stiffness @ c)).sum(axis=0)) / 2
-
-    core_mean, core_cov = quadrature(log_likelihood, law, size)
-    gain = linear.T @ marginal
-    response = np.vstack([np.eye(size), -gain @ coupling])
-    mean = response @ core_mean + np.r_[np.zeros(size), gain @ linear_data]
-    cov = response @ core_cov @ response.T
-    cov[size:, size:] += np.eye(extra) - gain @ linear
-    problem = iv.Problem(iv.Model(forward, vectorized=True), priors, iv.GaussianNoise(sd=noise_sd))
-    mean = transform @ mean + np.r_[np.zeros(own * size), centre]
-    sd = np.sqrt(np.diag(transform @ cov @ transform.T))
-    return Animal(family.__name__.replace("_", " "), problem, data @ turn * noise_sd, mean, sd)
+from tests.posterior.animals import animal
 
 
 @dataclass
@@ -258,7 +64,7 @@ def row(name, outcomes):
     }
 
 
-def run(count=280) -> list[dict]:
+def run(count=320) -> list[dict]:
     outcomes = [examine(seed) for seed in range(count)]
     families = dict.fromkeys(each.family for each in outcomes)
     return [*(row(name, [o for o in outcomes if o.family == name]) for name in families), row("all", outcomes)]

@@ -48,8 +48,9 @@ def fit_to_outskirts(rng: np.random.Generator, w: Array, log_weights: Array, bas
     weights, points = evened(log_weights, count), w @ basis
     offsets = points - weights @ points
     distances = np.vecdot(offsets @ np.linalg.pinv((offsets.T * weights) @ offsets, hermitian=True), offsets)
-    outskirts = evened(log_weights + 2 * np.log(np.abs(distances) + 1e-300), count // 2)
-    return fit_mixture(rng, w, 0.7 * weights + 0.3 * outskirts, basis)
+    outward = np.log(np.abs(distances) + 1e-300)
+    outskirts = evened(log_weights + 2 * outward, count // 2) + evened(log_weights + outward, 3 * basis.shape[1] + 3)
+    return fit_mixture(rng, w, 0.6 * weights + 0.2 * outskirts, basis)
 
 
 def evened(log_weights: Array, count: int) -> Array:

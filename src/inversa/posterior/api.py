@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import InputError, ReliabilityWarning
-from ..local.api import require_problem
+from ..local.api import raise_if_bug, require_problem
 from ..local.descent import Settings
 from ..local.linearisation import Point, linearise, posterior_axes
 from ..local.objective import Objective
@@ -43,7 +43,8 @@ def infer(
         y: The measurement. NaN or a mask marks a missing channel.
         start: Where the Gaussian answer is retrieved from. By default, the prior's centre.
         inputs: Known values for this measurement, which the model gets by keyword.
-        method: `"auto"` searches for modes and uses the cheapest sampler that passes its checks.
+        method: `"auto"` searches for modes and uses the cheapest sampler that passes its checks. `"mcmc"` runs
+            adaptive Metropolis chains from those modes, and `"nuts"` runs NumPyro's NUTS, for a JAX model.
         ess: The effective draws to reach.
         max_calls: The most calls of the model, those of a resumed run included. By default it is a million.
         seed: The same seed gives the same result, with any number of workers.
@@ -109,10 +110,7 @@ def _retrieve(ledger: Ledger, start: Array) -> tuple[Retrieval, Solution]:
             steps = np.array([max(len(iterates) - 1, 0)])
             solution = Solution(last, np.array([Status.MAX_ITERATIONS]), steps, posterior_axes(objective, last))
     gaussian = Retrieval(objective, solution, iterates)
-    if np.isnan(gaussian.cost) and isinstance(
-        gaussian.error, TypeError | NameError | AttributeError | ImportError | LookupError
-    ):
-        raise gaussian.error
+    raise_if_bug(gaussian)
     return gaussian, solution
 
 

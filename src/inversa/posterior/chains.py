@@ -67,7 +67,7 @@ def run_chains(run: Run, frame: Frame, w: Array, log_target: Array, weights: Arr
         sample = replace(sample, ess=_effective_draws(sample, np.hstack([sample.u, w, log_target[:, None]])))
         mixed = length > _FIRST_STEPS * _GROWTH**_STAGES_KEPT and sample.ess >= _LEAST_ESS_PER_CHAIN * CHAINS
         if run.offer(sample, sound=mixed) <= 1:
-            return _with_mass(sample, frame, rng, mixtures[0], log_target - mixtures[0].log_density(w))
+            return with_mass(sample, frame, rng, mixtures[0], log_target - mixtures[0].log_density(w))
         second = chain >= CHAINS // 2
         mixtures = [fit_to_outskirts(rng, w[rows], np.log(weights[rows]), basis) for rows in (second, ~second)]
         length = int(length * _GROWTH)
@@ -100,7 +100,7 @@ def _effective_draws(sample: Sample, values: Array) -> float:
     return min(float(sample.error(sample.influence(sample.standard(values))).max() ** -2), len(values))
 
 
-def _with_mass(sample: Sample, frame: Frame, rng: np.random.Generator, mixture: Mixture, held: Array) -> Sample:
+def with_mass(sample: Sample, frame: Frame, rng: np.random.Generator, mixture: Mixture, held: Array) -> Sample:
     """Add the posterior's mass, by bridge sampling. `held` is log(target / mixture) at the sample's points."""
     count = 16 * CHAINS
     w = mixture.place(rng.standard_normal((count, frame.size)), mixture.parts(rng.random(count)))
@@ -112,3 +112,6 @@ def _with_mass(sample: Sample, frame: Frame, rng: np.random.Generator, mixture: 
     inward_error = sample.error(sample.influence(inward)) / sample.average(inward)
     error = np.hypot(outward.std() / max(outward.mean(), 1e-300) / np.sqrt(count), inward_error[0])
     return replace(sample, log_mass=float(log_mass), log_mass_error=float(error))
+
+
+_with_mass = with_mass

@@ -11,8 +11,8 @@ from .frames import Frame
 from .proposals import stray_directions
 from .search import Search
 
-# Gradients far out would drown the others, so they are shortened to this. A hundredth of it is no departure.
-_LONGEST = 10.0
+# Gradients far out would drown the others, so they are shortened to this. Below the second, they are no departure.
+_LONGEST, _SHORTEST = 1000.0, 0.1
 
 
 class Directions:
@@ -23,8 +23,10 @@ class Directions:
     """
 
     def __init__(self, frame: Frame, search: Search, points: Array) -> None:
-        """`points` are where to take gradients, in that order."""
-        self._frame, self._points, self.complete = frame, points, frame.size <= 3
+        """Gradients are taken at the `points` in turn with the search's own, which show what the far tails bring."""
+        self._frame, self.complete = frame, frame.size <= 3
+        far = frame.peak.standardise(search.landings[: len(points)])
+        self._points = np.stack([points[: len(far)], far], axis=1).reshape(-1, frame.size) if len(far) > 8 else points
         others = frame.peak.standardise(np.array([each.u for each in search.peaks]))
         self._rows = np.vstack([others, frame.edges(), stray_directions(search).T])
 
@@ -33,7 +35,7 @@ class Directions:
         """Orthonormal columns (size, r), the largest departure first."""
         lengths = np.linalg.norm(self._rows, axis=1, keepdims=True)
         _, values, vectors = np.linalg.svd(self._rows / (lengths / _LONGEST).clip(1), full_matrices=False)
-        basis = vectors[values > _LONGEST / 100].T
+        basis = vectors[values > _SHORTEST].T
         return basis if basis.size and self._frame.size > 3 else np.eye(self._frame.size)
 
     def extend(self, most: int) -> None:
@@ -47,4 +49,4 @@ class Directions:
             rows /= (np.linalg.norm(rows, axis=1, keepdims=True) / _LONGEST).clip(1)
             self._rows = np.vstack([self._rows, rows])
             news = np.linalg.norm(rows - rows @ known @ known.T, axis=1).max()
-            self.complete = news < 0.3 and self.basis.shape == known.shape
+            self.complete = news < 3 * _SHORTEST and self.basis.shape == known.shape

@@ -17,15 +17,15 @@ from .checks import Checker
 from .ladder import climb
 from .ledger import Ledger
 from .marginal import Marginal
-from .mcmc import metropolis
-from .modes import weigh_modes
+from .mcmc import metropolis, no_u_turn
+from .modes import unvisited_modes, weigh_modes
 from .result import Posterior
 from .run import Run
 from .sample import Sample
 from .verdict import Verdict
 
 #: The samplers by name. Each gets a run whose search has found at least one mode, and may let `BudgetExhausted` pass.
-METHODS: dict[str, Callable[[Run], Sample]] = {"auto": climb, "mcmc": metropolis}
+METHODS: dict[str, Callable[[Run], Sample]] = {"auto": climb, "mcmc": metropolis, "nuts": no_u_turn}
 
 #: The most calls of the model, unless the user says otherwise.
 DEFAULT_BUDGET = 1_000_000
@@ -143,6 +143,10 @@ class Examination:
                 f"The model fails in about {percent(self.run.failed_share)} of the posterior's region"
                 f"{f' ({type(error).__name__}: {error})' if error else ''}. Those states count as impossible. "
                 "If they are, say so with bounds on the prior; otherwise mend the model."
+            )
+        if not sample.doubts and (missed := unvisited_modes(self.run.search.peaks, sample)):
+            doubts.append(
+                f"The draws do not reach a mode of cost {missed[0].cost:.4g}, light but far enough to matter."
             )
         if not sample.doubts and sd_error.max() > _MOST_SD_ERROR:
             doubts.append(

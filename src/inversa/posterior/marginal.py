@@ -140,13 +140,18 @@ class Marginal(Printable):
         for name, mean, sd, parts in zip(
             self.block.elements, np.ravel(self.mean), np.ravel(self.sd), intervals, strict=True
         ):
-            texts = [" to ".join(rounded(end, (upper - lower) / 2) for end in (lower, upper)) for lower, upper in parts]
+            texts = [self._span(lower, upper) for lower, upper in parts]
             rows.append((name, plus_minus(mean, sd), ", ".join(texts[:3]) + (", …" if len(texts) > 3 else "")))
         return rows
 
     def summary(self) -> Summary:
         rows = [[*row, self.units or ""] for row in self.described()]
         return Summary(self.block.name, [Table(["", "posterior", "95% within", "units"], rows)])
+
+    def _span(self, lower: float, upper: float) -> str:
+        """`2.9 to 3.2`. The lower end of a lognormal block keeps two digits of its own."""
+        half = (upper - lower) / 2
+        return f"{rounded(lower, min(half, lower) if self.block.logarithmic else half)} to {rounded(upper, half)}"
 
     def _error(self, values: Array) -> Any:
         return self._shaped(self.sample.error(self.sample.influence(values)))

@@ -60,6 +60,17 @@ def weigh_modes(
     return modes, order.argsort()[basins]
 
 
+def unvisited_modes(peaks: list[Peak], sample: Sample) -> list[Peak]:
+    """The modes that hold almost none of the points, though by their Gaussians they would change an sd by a tenth."""
+    if len(peaks) < 2 or not len(sample.u):
+        return []
+    masses = normalised(np.array([peak.log_mass for peak in peaks]))
+    mean = sample.average(sample.u)
+    squares = (np.array([peak.u for peak in peaks]) - mean) ** 2 / sample.average((sample.u - mean) ** 2)
+    missed = (masses * squares.max(axis=1) > 0.2) & (np.bincount(_nearest(peaks, sample.u), minlength=len(peaks)) < 5)
+    return [peak for peak, each in zip(peaks, missed, strict=True) if each]
+
+
 def _distinct(peaks: list[Peak]) -> list[Peak]:
     """The peaks, with the first one for all that lie on a level ridge."""
     kept: list[Peak] = []

@@ -43,7 +43,7 @@ def gaussian_log_density(peaks: list[Peak], u: Array) -> Array:
     return np.max([-(peak.cost + np.linalg.norm(peak.standardise(u), axis=1) ** 2) / 2 for peak in peaks], axis=0)
 
 
-def enclosing(search: Search, basis: Array, widest: float) -> Mixture:
+def enclosing(search: Search, basis: Array, widest: float = np.inf) -> Mixture:
     """A Gaussian along `basis` that covers the prior and all modes, or as much as `widest` sds of the main one do."""
     peak = search.peaks[0]
     turn, sds, centre = _prior_along(peak, basis, search.centre)

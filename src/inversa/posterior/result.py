@@ -118,6 +118,12 @@ class Posterior(Marginal):
 
         return to_dataset(self)
 
+    def to_arviz(self) -> Any:
+        """The draws of each block and derived quantity, and the measurement, as the `DataTree` that ArviZ works on."""
+        from .export import to_datatree
+
+        return to_datatree(self)
+
     def summary(self) -> Summary:
         effort = f"{self.ess:,.0f} effective draws in {counted(self.calls, 'model call')}"
         parts: list[str | Table] = [*self.doubts, self._estimates(), self.verdict.headline]

@@ -24,6 +24,7 @@ class Sample:
         log_mass: The log of the integral of exp(−J/2) over u, or NaN if the method gives none.
         log_mass_error: Its standard error.
         doubts: Why the sample cannot be relied on, in sentences. It is empty if all checks were passed.
+        diverged: For NUTS, whether the trajectory that led to each point diverged.
     """
 
     method: str
@@ -35,6 +36,7 @@ class Sample:
     log_mass: float = np.nan
     log_mass_error: float = np.nan
     doubts: tuple[str, ...] = ()
+    diverged: Array | None = None
 
     def average(self, values: Array) -> Array:
         """The weighted mean of values (k, n). Without points it is NaN."""

@@ -31,8 +31,8 @@ class Search:
         arrived: How many of those the steps brought to the first mode.
         cleared: How many went straight there, and so lie plainly in its basin.
         starts: How many retrievals were started from spread points.
-        strays: (k, size) where the first step took each point that was not cleared. It solves all that is linear,
-            so these differ from the mode in the directions where its Gaussian misleads.
+        landings: (k, size) where the first step took each point. It solves all that is linear.
+        strays: Those of the points not cleared. They differ from the mode in the directions where its Gaussian misleads.
         doubts: Why the search is incomplete, in sentences.
     """
 
@@ -45,7 +45,7 @@ class Search:
         self.centre = self._space.centre
         self.peaks = peaks_of(self._objective, first)
         self.probes = self.arrived = self.cleared = self.starts = 0
-        self.strays = np.empty((0, self._space.size))
+        self.landings = self.strays = np.empty((0, self._space.size))
         self.doubts: list[str] = []
 
     def describe(self) -> str:
@@ -140,7 +140,7 @@ class Search:
             detour = np.vecdot(left, left) / np.maximum(0.4 * np.abs(np.vecdot(left, whole)), 1)
         cleared = home & (detour < 1)
         self.probes, self.arrived, self.cleared = _PROBES, int(home.sum()), int(cleared.sum())
-        self.strays = strays[~cleared]
+        self.landings, self.strays = strays, strays[~cleared]
         if is_costly(self._objective):
             # Of those that arrived by a detour, the ones that came the longest way stand for all.
             cleared[np.argsort(np.where(home, -detour, -np.inf))[(~home).sum() + 6 :]] = True
