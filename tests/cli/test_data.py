@@ -178,6 +178,11 @@ def test_fill_values_are_missing_channels(read, kind, attrs, stored):
     assert_allclose(read(None).y, YS)
 
 
+def test_a_single_channel_needs_no_dimension(read):
+    data = xr.Dataset({"y": ("time", [9.5, 9.0]), "lat": ("time", [1.0, 2.0])})
+    assert_array_equal(read(data, problem(None, lambda x: x**2)).y, [[9.5], [9.0]])
+
+
 def test_an_image_with_inputs_along_some_of_its_dimensions(read):
     image = xr.Dataset(
         {"y": (("row", "channel", "col"), np.arange(24.0).reshape(2, 3, 4)), "gain": ("col", [1, 2, 3, 4])},

@@ -113,6 +113,15 @@ def test_carried_text_stays_text_and_takes_no_results_name(inversa):
 
 
 @quick
+def test_odd_things_in_the_data_survive_in_the_results(inversa, linear):
+    Path("data.csv").write_text(linear.clean.replace("north", "no\0rth").replace("id,", "sounding,"))
+    assert inversa(f"{OE} --json --workers 1").rows[1]["data_sounding"] == "north"
+    clock = ("time", [12.5], {"units": "days since launch"})
+    xr.Dataset({"y": (("time", "channel"), linear.ys[:1]), "gain": 1.0}, {"time": clock}).to_netcdf("data.nc")
+    assert inversa("run problem.py data.nc -o other --method oe --json").rows[0]["time"] == 12.5
+
+
+@quick
 def test_the_same_command_again_says_that_it_is_done(inversa, linear, monkeypatch):
     first, before = inversa(f"{OE} --json"), contents()
     monkeypatch.setattr(work.Work, "solve", None)
@@ -198,6 +207,13 @@ def test_a_dask_scheduler(inversa, linear):
         done = inversa(f"{OE} --json --scheduler {cluster.scheduler_address}")
         assert cluster.scheduler.n_tasks > 0
     assert_allclose([row["x"] for row in done.rows], linear.x, atol=1e-5)
+
+
+@quick
+def test_an_address_that_is_none(inversa):
+    pytest.importorskip("distributed")
+    refused = inversa(f"{OE} --scheduler nonsense://")
+    assert refused.code == 2 and "No Dask scheduler answers at nonsense://" in refused.err
 
 
 @quick

@@ -57,7 +57,9 @@ def _run(command: argparse.ArgumentParser) -> None:
     add("--ess", type=_at_least(1), default=1000, metavar="N", help="effective draws to reach (default: 1000)")
     add("--max-calls", type=_at_least(1), metavar="N", help="the most model calls to spend on checking a sounding")
     add("--seed", type=_at_least(0), default=0, metavar="N", help="of the samplers (default: 0)")
-    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler, such as tcp://head:8786 (default: this machine)")
+    where = command.add_mutually_exclusive_group().add_argument
+    where("--workers", type=_at_least(1), metavar="N", help="soundings to work on at once (default: one a core)")
+    where("--scheduler", metavar="ADDRESS", help="a Dask scheduler to run on, such as tcp://head:8786")
     add("--json", action="store_true", help="print one object a line per sounding, and nothing else on standard output")
     command.epilog = "After an interruption, the same command without --overwrite resumes."
 
@@ -126,7 +128,7 @@ def _assignment(text: str) -> tuple[str, float | str]:
     if not (name and value):
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE")
     try:
-        return name, float(value)
+        return name, int(value) if value.isdecimal() else float(value)
     except ValueError:
         return name, value
 

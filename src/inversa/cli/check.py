@@ -61,6 +61,7 @@ class Trial:
 
     def __init__(self, wanted: Wanted, soundings: Soundings | None) -> None:
         self.problem, self.soundings = wanted.problem, soundings
+        self.y: Array | None
         self.y, self.inputs = (None, wanted.fixed) if soundings is None else soundings.first_usable()
         self.size = wanted.count_channels(self.inputs)
         space = self.problem.space

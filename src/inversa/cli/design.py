@@ -27,7 +27,7 @@ def main(options: Namespace, out: TextIO) -> Exit:
         if count > channels:
             raise iv.InputError(f"--select is {count}, but the problem has only {counted(channels, 'channel')}.")
         shared = {"target": options.target, "draws": options.draws}
-        studies = {}
+        studies: dict[str, Any] = {}
         if "scenarios" in file.names:
             studies["Scenarios"] = iv.compare_designs(_with_inputs(file.names["scenarios"], wanted.fixed), **shared)
         else:

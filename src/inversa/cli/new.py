@@ -35,7 +35,7 @@ def _simulated_day() -> pd.DataFrame:
     """Hourly soundings while the air grows moister and the haze clears."""
     hours = np.arange(7, 18)
     angle, water, haze = 30 + 1.6 * (hours - 12) ** 2, np.linspace(1.6, 2.6, 11), np.linspace(0.35, 0.15, 11)
-    clean = np.array([starter.forward(*state, 1.2, a) for *state, a in zip(water, haze, angle, strict=True)])
-    signal = np.random.default_rng(0).normal(clean, starter.problem.noise.scale)
+    clean = np.array([starter.forward(w, h, 1.2, a) for w, h, a in zip(water, haze, angle, strict=True)])
+    signal = np.random.default_rng(0).normal(clean, starter.NOISE)
     known = pd.DataFrame({"time": [f"2025-06-21T{hour:02}:00" for hour in hours], "angle": angle.round(1)})
     return known.join(pd.DataFrame(signal.round(4), columns=starter.CHANNELS))

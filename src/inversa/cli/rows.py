@@ -33,8 +33,15 @@ def carrying(results: xr.Dataset, carried: xr.Dataset, tell: Callable[[str], Non
             tell(f"The results have their own {legal!r}, so that of the data is carried along as {key!r}.")
         elif key != name:
             variable.attrs[_HEADING] = name
+        if variable.dtype == object:
+            # netCDF would end a text at a NUL, or refuse it.
+            variable.values = np.vectorize(_without_nul, [object])(variable.values)
         coords[key] = variable
     return results.assign_coords(coords)
+
+
+def _without_nul(value: Any) -> Any:
+    return value.replace("\0", "") if isinstance(value, str) else value
 
 
 def write_csv(results: xr.Dataset, path: Path) -> None:
@@ -85,7 +92,7 @@ def _plain(values: Array) -> Array:
         return values
     if values.dtype.kind == "M":
         return np.array([None if t is pd.NaT else t.isoformat() for t in pd.DatetimeIndex(values)], object)
-    return np.frompyfunc(str, 1, 1)(values)
+    return np.vectorize(str, [object])(values)
 
 
 def _elements(results: xr.Dataset, name: str) -> list[str]:

@@ -13,6 +13,7 @@ import inversa as iv
 CHANNELS = ["nm500", "nm675", "nm870", "nm940", "nm1020"]
 WAVELENGTH = np.array([500.0, 675.0, 870.0, 940.0, 1020.0])
 ABSORPTION = np.array([0.0, 0.004, 0.001, 0.25, 0.006])
+NOISE = 0.004
 
 
 def forward(water: float, haze: float, slope: float, angle: float = 45.0) -> np.ndarray:
@@ -32,13 +33,13 @@ problem = iv.Problem(
         "haze": iv.LogNormal(0.2, log_sd=0.7),
         "slope": iv.Gaussian(1.3, sd=0.4),
     },
-    noise=iv.GaussianNoise(sd=0.004, channels=CHANNELS),
+    noise=iv.GaussianNoise(sd=NOISE, channels=CHANNELS),
     derived={"haze_at_1000nm": lambda haze, slope: haze * 2.0**-slope},
 )
 
 # Optional: what `inversa design` compares.
 scenarios = {
     "as built": problem,
-    "half the noise": problem.replace(noise=iv.GaussianNoise(sd=0.002, channels=CHANNELS)),
+    "half the noise": problem.replace(noise=iv.GaussianNoise(sd=NOISE / 2, channels=CHANNELS)),
     "slope known": problem.replace(prior=problem.prior | {"slope": iv.Gaussian(1.3, sd=0.02)}),
 }

@@ -48,6 +48,7 @@ class Work:
     def _many(self, folder: Folder) -> xr.Dataset:
         with _connected(self.options.scheduler) as client:
             shared = {"inputs": self.soundings.inputs, "store": folder.store, "client": client}
+            shared["workers"] = self.options.workers
             if self._checked:
                 return iv.infer_many(self.problem, self.soundings.y, **shared, **self._sampling)
             return iv.retrieve_many(self.problem, self.soundings.y, **shared)
@@ -76,7 +77,7 @@ class Work:
             result: Any = None
             if self._checked and 3 * batch.flat("calls")[i] < affordable:
                 limit = int(min(affordable, self.options.max_calls or np.inf))
-                sampling = self._sampling | {"seed": int(batch.flat("seed")[i]), "max_calls": limit}
+                sampling: dict[str, Any] = self._sampling | {"seed": int(batch.flat("seed")[i]), "max_calls": limit}
                 result = iv.infer(self.problem, y, inputs=inputs, progress=False, **sampling)
                 result = result if result.reliable else result.gaussian
             elif 5 * self.problem.unknowns.size < affordable:

@@ -2,20 +2,25 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..arrays import Array
 from .numerals import number_in
+
+_SPACING = re.compile(r"[\s_]+|(?<=[^\W\d])-")
+_UNITS = re.compile(r"(?<=.)(\([^()]*\)|\[[^][]*\])$")
 
 
 def _loose(text: str) -> str:
-    return re.sub(r"[\s_]+|(?<=[^\W\d])-", "", unicodedata.normalize("NFKC", text).casefold()).lstrip("#")
+    return _SPACING.sub("", unicodedata.normalize("NFKC", text).casefold()).lstrip("#")
 
 
 def _without_units(text: str) -> str:
-    return re.sub(r"(?<=.)(\([^()]*\)|\[[^][]*\])$", "", _loose(text))
+    return _UNITS.sub("", text) if text.endswith((")", "]")) else text
 
 
 class Names:
@@ -32,50 +37,56 @@ class Names:
     def __len__(self) -> int:
         return len(self.texts)
 
+    @cached_property
+    def _loose_texts(self) -> list[str]:
+        return list(map(_loose, self.texts))
+
+    @cached_property
+    def _values(self) -> Array:
+        return np.array(list(map(number_in, self.texts)), float)
+
     def matches(self, headings: Sequence[str]) -> list[list[int]]:
         """For each name, the positions of the headings that match it best. No heading serves two names."""
         found: list[list[int]] = [[] for _ in self.texts]
-        spellings: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
-            (str.strip, str.strip),
-            (_loose, _loose),
-            (_loose, _without_units),
-        ]
-        for of_name, of_heading in spellings:
-            lacking, spare = _unmatched(found, len(headings))
-            if not (lacking and spare):
-                return found
-            owners: dict[str, int | None] = {}
-            for i in lacking:
-                key = of_name(self.texts[i])
-                owners[key] = None if key in owners else i
-            for j in spare:
-                if (owner := owners.get(of_heading(headings[j]))) is not None:
-                    found[owner].append(j)
-        self._match_numbers(headings, found)
+        spare = _match_texts(self.texts, dict(enumerate(map(str.strip, headings))), found)
+        if all(found) or not spare:
+            return found
+        if np.isnan(self._values).any():
+            spare = _match_texts(self._loose_texts, {j: _loose(text) for j, text in spare.items()}, found)
+            spare = _match_texts(self._loose_texts, {j: _without_units(text) for j, text in spare.items()}, found)
+        self._match_numbers(spare, found)
         return found
 
-    def _match_numbers(self, headings: Sequence[str], found: list[list[int]]) -> None:
-        lacking, spare = _unmatched(found, len(headings))
-        wanted = np.array([number_in(text) for text in self.texts] if lacking and spare else [], float)
-        order = np.argsort(wanted)[: np.count_nonzero(~np.isnan(wanted))]
-        if not order.size:
+    def _match_numbers(self, headings: dict[int, str], found: list[list[int]]) -> None:
+        order = np.argsort(self._values)[: np.count_nonzero(~np.isnan(self._values))]
+        if not (order.size and headings):
             return
-        values, given = wanted[order], np.array([number_in(_without_units(headings[j])) for j in spare], float)
+        values = self._values[order]
+        given = np.array([number_in(_without_units(text)) for text in headings.values()], float)
         gaps = np.diff(values, prepend=-np.inf, append=np.inf)
         gap = np.minimum(gaps[:-1], gaps[1:])
         tolerance = np.minimum(0.01 * gap, 0.002 * np.abs(values) + 1e-9 * np.where(np.isinf(gap), 0, gap))
         nearest = np.searchsorted((values[:-1] + values[1:]) / 2, given)
-        close, open_names = np.abs(given - values[nearest]) <= tolerance[nearest], set(lacking)
-        for j, i in zip(np.array(spare)[close].tolist(), order[nearest[close]].tolist(), strict=True):
-            if i in open_names:
-                found[i].append(j)
+        lacking = np.array([not positions for positions in found])[order[nearest]]
+        close = lacking & (np.abs(given - values[nearest]) <= tolerance[nearest])
+        for j, i in zip(np.array(list(headings))[close].tolist(), order[nearest[close]].tolist(), strict=True):
+            found[i].append(j)
 
     def count_in(self, headings: Sequence[str]) -> int:
         """How many of the names are there."""
         return sum(map(bool, self.matches(headings)))
 
 
-def _unmatched(found: list[list[int]], headings: int) -> tuple[list[int], list[int]]:
-    """The names that have no heading yet, and the headings that have no name."""
-    taken = {j for positions in found for j in positions}
-    return [i for i, positions in enumerate(found) if not positions], [j for j in range(headings) if j not in taken]
+def _match_texts(names: list[str], headings: dict[int, str], found: list[list[int]]) -> dict[int, str]:
+    """Give each heading to the one name without a match that equals it, and return the other headings."""
+    owners: dict[str, int | None] = {}
+    for i, name in enumerate(names):
+        if not found[i]:
+            owners[name] = None if name in owners else i
+    spare = {}
+    for j, heading in headings.items():
+        if (owner := owners.get(heading)) is None:
+            spare[j] = heading
+        else:
+            found[owner].append(j)
+    return spare

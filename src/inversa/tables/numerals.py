@@ -49,7 +49,10 @@ def _either(cell: str, decimal: str) -> float | None:
 
 def number_in(cell: str) -> float | None:
     """The finite number in a cell whose decimal mark is not known. A lone point or comma is taken as that mark."""
-    value = _either(cell, "." if "." in cell else ",")
+    try:
+        value = None if "_" in cell else float(cell)
+    except ValueError:
+        value = _either(cell, "." if "." in cell else ",")
     return value if value is not None and math.isfinite(value) else None
 
 
@@ -75,7 +78,8 @@ class Numerals:
             self._require_grouping(cells, decimal)
         elif "_" not in text:
             try:
-                return np.array([cell.replace(",", ".") or "nan" for cell in cells], float)
+                plain = cells if decimal == "." else [cell.replace(",", ".") for cell in cells]
+                return np.array([cell or "nan" for cell in plain] if "" in plain else plain, float)
             except ValueError:
                 pass
         values = [math.nan if is_missing(cell) else _either(cell, decimal) for cell in cells]

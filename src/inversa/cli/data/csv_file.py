@@ -41,7 +41,7 @@ def _by_rows(file: CsvFile, channels: list[int], wanted: Wanted, notes: Sequence
     cells = file.read(channels, others)
     _require_finite(file, cells.numbers, cells.lines, channels)
     inputs = {name: _input(file, cells.text[:, at], cells.lines, others[at]) for name, at in found.items()}
-    notes = [*notes, *(_gaps(file, inputs[name], cells.lines, others[at]) for name, at in found.items())]
+    gaps = [_gaps(file, inputs[name], cells.lines, others[at]) for name, at in found.items()]
     carried: dict[str, Any] = dict(inputs)
     for at, j in enumerate(others):
         if at not in found.values() and (file.columns[j] or cells.text[:, at].any()):
@@ -52,7 +52,7 @@ def _by_rows(file: CsvFile, channels: list[int], wanted: Wanted, notes: Sequence
         {name: xr.DataArray(values, dims=SOUNDING) for name, values in inputs.items()},
         xr.Dataset({_not_sounding(name): (SOUNDING, values) for name, values in carried.items()}),
         lines=cells.lines,
-        notes=[note for note in notes if note],
+        notes=[*notes, *filter(None, gaps)],
     )
 
 
@@ -78,7 +78,9 @@ def _labelled_spectrum(file: CsvFile, wanted: Wanted) -> Soundings | None:
     if (cells := _spectrum_cells(file, wanted, len(channels))) is None:
         return None
     (named,) = file.find([wanted.dimension])
-    matches = {j: channels.matches(cells.text[:, j]) for j in (range(len(file.columns)) if named is None else [named])}
+    matches = {
+        j: channels.matches(cells.text[:, j].tolist()) for j in (range(len(file.columns)) if named is None else [named])
+    }
     label = max(matches, key=lambda j: sum(map(bool, matches[j])))
     if named is not None or 2 * sum(map(bool, matches[label])) > len(channels):
         rows = wanted.order_of(matches[label], f"{file.path}, column {file.heading(label)},")

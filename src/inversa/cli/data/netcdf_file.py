@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Hashable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -72,9 +72,11 @@ class _File:
             texts = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values.flat]
             values = np.array([text.strip() for text in texts], object).reshape(values.shape)
         decoded = xr.Variable(variable.dims, values, attrs)
-        # A time in units that xarray does not know stays a number.
-        with suppress(ValueError, OverflowError):
+        try:
             decoded = xr.coders.CFDatetimeCoder().decode(decoded).load()
+        except (ValueError, OverflowError):
+            # It stays a number. Under its own name, this attribute would keep xarray from opening the results.
+            decoded.attrs["original_units"] = decoded.attrs.pop("units")
         return xr.DataArray(decoded)
 
 
@@ -90,6 +92,10 @@ def read_netcdf(path: Path, wanted: Wanted, files: ExitStack) -> Soundings:
     if 2 * sum(map(bool, each)) > len(each):
         used = [free[at] for at in wanted.order_of(each, str(path))]
         y, notes = _stacked(file, used, wanted), []
+    elif _has_one_channel(file, free, inputs, wanted):
+        free = [name for name in free if name not in file.variables[name].dims]
+        used = [free[wanted.measurement_among(free, path, "variable")]]
+        y, notes = _stacked(file, used, wanted), [f"The measurement is the variable {used[0]!r}."]
     else:
         name, channel, order = _find_measurement(file, free, inputs, wanted)
         y, used = file.lazily(name).isel({channel: order}).transpose(..., channel), [name]
@@ -102,6 +108,17 @@ def read_netcdf(path: Path, wanted: Wanted, files: ExitStack) -> Soundings:
     beside = [name for name in names if name not in used and set(file.variables[name].dims) <= leading]
     carried = xr.Dataset({name: file.read(name).variable for name in beside})
     return wanted.soundings(y, inputs, carried, notes=notes)
+
+
+def _has_one_channel(file: _File, free: list[str], inputs: dict[str, xr.DataArray], wanted: Wanted) -> bool:
+    """Whether the problem has a single channel, for which the file has no dimension."""
+    variables = [file.variables[name] for name in free if name not in file.variables[name].dims]
+    if not variables or any(1 in variable.shape for variable in variables):
+        return False
+    if any(values.ndim for values in inputs.values()):
+        # They might lie along the channels, so only the noise can tell.
+        return wanted.problem.noise.size == 1
+    return wanted.count_channels({name: values.values for name, values in inputs.items()}) == 1
 
 
 def _stacked(file: _File, names: list[str], wanted: Wanted) -> xr.DataArray:
@@ -117,6 +134,7 @@ def _find_measurement(
     file: _File, free: list[str], inputs: dict[str, xr.DataArray], wanted: Wanted
 ) -> tuple[str, Hashable, list[int] | slice]:
     """The variable, the dimension of its channels, and where the problem's channels lie along that."""
+    order: list[int] | slice
     if labelled := _labelled_dimension(file, wanted):
         label, order = labelled
         (channel,) = file.variables[label].dims
@@ -174,6 +192,6 @@ def _sized_dimension(file: _File, free: list[str], inputs: dict[str, xr.DataArra
                 labels = file.read(name).values
                 if not is_count(labels):
                     wanted.order_of(
-                        Names(wanted.channels).matches(labels.astype(str)), f"{file.path}, variable {name!r},"
+                        Names(wanted.channels).matches(labels.astype(str).tolist()), f"{file.path}, variable {name!r},"
                     )
     return channel
