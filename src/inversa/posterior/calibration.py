@@ -13,7 +13,7 @@ from ..display import Printable, Summary, Table, counted, listed
 from ..errors import InputError, ReliabilityWarning
 from ..local.api import require_problem
 from ..local.objective import Objective
-from ..local.quantity import coordinates
+from ..local.quantity import coordinates, with_coordinate_units
 from ..local.solver import solve
 from ..problem.derived import derived_layout, derived_values
 from ..problem.forward import BudgetExhausted, count_channels
@@ -129,7 +129,7 @@ class Calibration(Printable):
                 both = np.array([getattr(answer, field) for answer in (self.gaussian, self.sampled)])
                 data[f"{block.name}_{name}"] = ("answer", *along, *dims), both[..., block.index]
         coords = coordinates(self.layout) | {"answer": ["gaussian", "sampled"]}
-        return xr.Dataset(data, coords, {"p": self.p, "failed": self.failed})
+        return with_coordinate_units(xr.Dataset(data, coords, {"p": self.p, "failed": self.failed}), self.layout)
 
     def summary(self) -> Summary:
         runs, answers = self.runs, {"Gaussian": self.gaussian, "sampled": self.sampled}

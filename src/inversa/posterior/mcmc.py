@@ -8,17 +8,14 @@ the adaptation dies away.
 import numpy as np
 
 from ..arrays import Array
+from ..errors import InputError
 from .adaptation import fit_to_outskirts
-from .directions import Directions
-from .mixture import Mixture
 from .proposals import enclosing
 from .run import Run
 from .sample import Sample
-from .traces import Sampler
+from .traces import MOST_DIRECTIONS, Sampler
 
 _ACCEPTANCE = 0.3
-# Beyond this many directions, a mixture has too many numbers to learn.
-_MOST_DIRECTIONS = 64
 
 
 def metropolis(run: Run) -> Sample:
@@ -26,15 +23,26 @@ def metropolis(run: Run) -> Sample:
     return _Metropolis(run).sample()
 
 
+def no_u_turn(run: Run) -> Sample:
+    """The same by NUTS. Only here are NumPyro and JAX loaded."""
+    if not run.ledger.objective.forward.compiled:
+        raise InputError(
+            'method="nuts" needs gradients from JAX. Give Model(..., backend="jax"), or use method="mcmc".'
+        )
+    try:
+        from .nuts import NoUTurn
+    except ModuleNotFoundError as error:
+        raise InputError('method="nuts" needs NumPyro. Install inversa with its `jax` extra.') from error
+    return NoUTurn(run).sample()
+
+
 class _Metropolis(Sampler):
     name, count = "adaptive Metropolis", 16
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        directions = Directions(run.frame(), run.search, self.frame.squeeze.place(self.chains.w))
-        directions.extend(_MOST_DIRECTIONS)
-        whole = not directions.complete and self.frame.size <= _MOST_DIRECTIONS
-        self._basis = np.eye(self.frame.size) if whole else directions.basis[:, :_MOST_DIRECTIONS]
+        whole = not self.directions.complete and self.frame.size <= MOST_DIRECTIONS
+        self._basis = np.eye(self.frame.size) if whole else self.directions.basis[:, :MOST_DIRECTIONS]
         self._unlearnt = self.anywhere = self.anywhere.behind(enclosing(run.search, self._basis, np.inf), 0.15)
         # A fit to chains that have not spread yet may be too narrow, so some steps always use the modes' Gaussians.
         self._mixtures, self._steps = [self.modes, self.modes], [0.5, 0.5]
@@ -54,6 +62,3 @@ class _Metropolis(Sampler):
         self.anywhere = self._unlearnt.behind(self._mixtures[0], 0.7)
         self._jumps = float(np.clip(1.5 * np.mean(self._jumped), 0.2, 0.9))
         self._jumped = [self._jumps / 1.5]
-
-    def bridge(self, w: Array) -> Mixture:
-        return self._mixtures[0]
