@@ -23,6 +23,7 @@ from tests.plot.problems import (
     axes,
     drawn,
     sounder,
+    square,
 )
 
 
@@ -183,3 +184,8 @@ def test_without_axes_a_new_figure_is_made(result):
 def test_a_wrong_argument_is_named(result, call, message):
     with pytest.raises(iv.InputError, match=message):
         call(result)
+
+
+def test_a_scalar_has_a_profile_of_one_bar():
+    ax = iv.plot.profile(iv.retrieve(square(), 9.5), ax=axes(), truth=3.0, relative=True)
+    assert drawn(ax, "posterior").get_segments()[0][:, 1] == approx([1.0804 - 0.159, 1.0804 + 0.159], abs=1e-3)

@@ -74,6 +74,7 @@ def test_by_default_the_element_that_is_not_gaussian_is_among_those_shown():
 def test_marginals_fill_the_given_axes(linear):
     shown = iv.plot.marginals(linear, "t", Figure().subplots(2, 3))
     assert [ax.get_xlabel() for ax in shown] == [f"t[{height}] (K)" for height in (0, 1, 2, 4, 7, 10)]
+    assert all(ax.get_legend().texts[1].get_text() == "Gaussian: adequate" for ax in shown)
     with pytest.raises(iv.InputError, match="must hold 6"):
         iv.plot.marginals(linear, "t", Figure().subplots(2, 2))
     with pytest.raises(iv.InputError, match="one number"):
@@ -87,3 +88,10 @@ def test_the_profile_has_the_sampled_band_and_the_gaussian_one(linear):
     # The 2.5% quantile of a Gaussian has a standard error of 2.7 sd over the root of the draws.
     lower = drawn(ax, "true posterior 95%").get_paths()[0].vertices[1:7, 0]
     assert (lower - X) / sd == approx(-1.96, abs=4 * 2.7 / np.sqrt(linear.ess))
+
+
+def test_the_fit_is_that_of_the_heaviest_mode():
+    problem = iv.Problem(lambda x: np.r_[x**2, x], iv.Gaussian(2.0, sd=2.0), iv.GaussianNoise(sd=[0.5, 1.0]))
+    result = iv.infer(problem, [9.0, -3.0], ess=100)
+    assert result.gaussian.x > 0
+    assert drawn(iv.plot.fit(result, axes()), "fitted").get_ydata() == approx([9, -3], abs=0.1)

@@ -106,6 +106,12 @@ def test_awkward_problems(report, problem, y, words):
     assert words in text and "Cost" in pictures
 
 
+def test_a_derived_quantity_without_a_value(report):
+    problem = iv.Problem(lambda x: x, iv.Gaussian(0.0, sd=1), UNIT, derived={"broken": lambda x: np.nan})
+    text, pictures = report(iv.infer(problem, 1.0, ess=100))
+    assert "broken no value" in text and "broken" not in pictures
+
+
 def test_a_slow_model_is_called_once(report, monkeypatch):
     clock = [0.0]
 

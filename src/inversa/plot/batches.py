@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from ..arrays import Array
 from ..local.quantity import interval
@@ -20,12 +20,13 @@ from .style import (
     ORANGE,
     RED,
     WIDE,
+    Style,
     dots,
-    full_numbers,
     label,
     legend,
     name_ticks,
     note,
+    number_ticks,
     one_axes,
     place,
     rug,
@@ -34,7 +35,7 @@ from .style import (
 
 #: Up to this many soundings are drawn one by one. More are summarised in bins.
 SINGLY = 400
-_TROUBLES: dict[str, dict[str, Any]] = {
+_TROUBLES: dict[str, Style] = {
     NO_ANSWER: {"color": RED, "fill": True, "alpha": 0.6},
     POOR: {"color": BLUE, "lw": 1.4, "baseline": None},
     NOT_GAUSSIAN: {"color": ORANGE, "ls": "--", "lw": 1.4, "baseline": None},
@@ -158,8 +159,7 @@ def _positions(index: xr.DataArray, ax: Axes) -> Array:
         ax.xaxis.set_major_formatter(ConciseDateFormatter(dates))
         # Half a step must exist in the unit of the dates.
         return values.astype(np.promote_types(values.dtype, "datetime64[ms]"))
-    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=values.dtype.kind != "f"))
-    full_numbers(ax.xaxis)
+    number_ticks(ax.xaxis, values)
     return values
 
 

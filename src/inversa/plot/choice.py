@@ -7,6 +7,7 @@ from ..display import listed
 from ..errors import InputError
 from ..local.information import Information
 from ..local.retrieval import Retrieval
+from ..posterior.result import Posterior
 from ..problem.layout import Block, Layout
 from .style import label
 
@@ -41,6 +42,16 @@ def analysis_of(result: Any) -> Information:
 def retrieval_of(result: Any) -> Retrieval:
     """The retrieval in any single result that has data."""
     return require(getattr(result, "gaussian", result), Retrieval, "`retrieve` or `infer`")
+
+
+def best_fit_of(result: Any) -> Retrieval:
+    """The retrieval in any single result that has data. For a `Posterior`, it is that at its heaviest mode."""
+    return result.modes[0].retrieval if isinstance(result, Posterior) and result.modes else retrieval_of(result)
+
+
+def sample_name(result: Posterior) -> str:
+    """What a legend calls the sample."""
+    return "true posterior" if result.reliable else "unreliable sample"
 
 
 def elements_of(layout: Layout, names: Names = None) -> list[Element]:

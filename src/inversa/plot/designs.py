@@ -19,8 +19,8 @@ from .style import (
     RED,
     SKY,
     WIDE,
+    Style,
     bars,
-    dots,
     is_ordered,
     joined,
     label,
@@ -64,7 +64,7 @@ def scenarios(comparison: DesignComparison, name: str | None = None, ax: Axes | 
     marks = comparison.average[column][values.index].to_numpy() if averaged else None  # type: ignore[index]
     bars(ax, values, [f"{value:.3g}" for value in values], marks, color=colours)
     if marks is not None:
-        style = {"ls": "none", "marker": "D", "ms": 5, "color": INK, "mec": "white", "mew": 0.6}
+        style: Style = {"ls": "none", "marker": "D", "ms": 5, "color": INK, "mec": "white", "mew": 0.6}
         ax.plot(marks, range(len(marks)), label="on average over the prior", **style)
     ax.set_xlabel(axis_name)
     legend(ax)
@@ -89,7 +89,7 @@ def channel_ranking(selection: Selection, ax: Axes | None = None) -> Axes:
         ax.plot(*joined(where, values), color=BLUE, lw=0.6 if len(values) > DENSE else 1.3, label="candidates")
     else:
         ax.vlines(where, 0, values, color=SKY, lw=3, label="candidates")
-    ax.plot(where[chosen], values[chosen], label="chosen", clip_on=False, **dots(len(chosen), RED) | {"ms": 5})
+    ax.plot(where[chosen], values[chosen], label="chosen", clip_on=False, ls="none", marker="o", ms=4, color=RED)
     _number(ax, where, values, chosen[:_MOST_NAMED])
     ax.margins(y=0.1)
     ax.set_ylabel("information alone (bits)" if gains.name == "bits" else "variance removed alone")

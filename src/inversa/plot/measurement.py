@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from ..arrays import Array
 from ..display import counted
 from ..local.retrieval import Retrieval
-from .choice import retrieval_of
+from .choice import best_fit_of
 from .style import (
     BLUE,
     DENSE,
@@ -16,6 +16,7 @@ from .style import (
     INK,
     PALE,
     WIDE,
+    Style,
     dots,
     full_numbers,
     is_ordered,
@@ -31,19 +32,19 @@ _FEW = 60
 
 
 def fit(result: Any, ax: Axes | None = None) -> Axes:
-    """The measurement and the model's prediction at the retrieved state.
+    """The measurement and the model's prediction at the retrieved state, or at a posterior's heaviest mode.
 
     Args:
         result: From `retrieve` or `infer`.
         ax: Where to draw. By default, in a new figure.
     """
-    result, ax = retrieval_of(result), one_axes(ax, WIDE)
+    result, ax = best_fit_of(result), one_axes(ax, WIDE)
     where, size = place(result.channels, ax.xaxis), result.channels.size
     if (present := int(np.isfinite(result.y).sum())) <= _FEW:
         ax.errorbar(where, result.y, result.noise_sd, label="measured ± noise", elinewidth=1, **dots(present))
     else:
         ax.plot(where, result.y, label="measured", **dots(present, GREY))
-    model = {"color": BLUE, "label": "fitted" if result.converged else "last state (not converged)"}
+    model: Style = {"color": BLUE, "label": "fitted" if result.converged else "last state (not converged)"}
     if is_ordered(result.channels):
         ax.plot(*joined(where, result.prediction), lw=0.5 if size > DENSE else 1.4, rasterized=size > DENSE, **model)
     else:
@@ -64,7 +65,7 @@ def residuals(result: Any, ax: Axes | None = None) -> Axes:
         result: From `retrieve` or `infer`.
         ax: Where to draw. By default, in a new figure.
     """
-    result, ax = retrieval_of(result), one_axes(ax, WIDE)
+    result, ax = best_fit_of(result), one_axes(ax, WIDE)
     where, values = place(result.channels, ax.xaxis), result.residual
     noise = result.noise_sd[np.isfinite(values)]
     if len(noise) and noise.max() <= 1.01 * noise.min():

@@ -13,15 +13,15 @@ from ..posterior.causes import percent
 from ..posterior.mixture import resample
 from ..posterior.result import Posterior
 from ..posterior.sample import weighted_quantile
-from .choice import Element, Names, elements_of, one_element, require
-from .style import BLUE, MODE, RED, RING, legend, many_axes, note, one_axes, scale_axis, text
+from .choice import Element, Names, elements_of, one_element, require, sample_name
+from .style import BLUE, MODE, RED, RING, Style, legend, many_axes, note, one_axes, scale_axis
 
 _MOST_PANELS = 48
 _MOST_IN_CORNER = 10
 _MOST_BINS = 400
 _MOST_DOTS = 1500
 _LIGHTEST_MODE = 1e-3
-_GAUSSIAN: dict[str, Any] = {"color": RED, "ls": "--", "lw": 1.4}
+_GAUSSIAN: Style = {"color": RED, "ls": "--", "lw": 1.4}
 _VERDICTS = {"pass": "adequate", "fail": "NOT adequate", "undecided": "undecided"}
 
 
@@ -106,10 +106,10 @@ def marginals(result: Posterior, names: Names = None, ax: Any = None) -> Array:
         A flat array of the axes.
     """
     elements = _chosen(result, names, 12, _MOST_PANELS)
-    axes = many_axes(ax, len(elements), min(len(elements), 2 if len(elements) == 4 else 3), (3.6, 2.5))
+    axes = many_axes(ax, len(elements), min(len(elements), 2 if len(elements) == 4 else 3), (4.2, 2.7))
     for panel, element in zip(axes, elements, strict=True):
         _density(panel, result, Side(result, element))
-    legend(axes[0])
+        legend(panel)
     return axes
 
 
@@ -152,7 +152,10 @@ def corner(result: Posterior, names: Names = None, ax: Any = None) -> Array:
 def notable(result: Posterior, count: int) -> list[Element]:
     """Up to `count` elements that tell the story: the worst of each block, failed ones first, then the next worst."""
     severity, failed = np.nan_to_num(result.verdict.checks.severity), result.verdict.outcomes == "fail"
-    by_severity = sorted(elements_of(result.layout), key=lambda e: (not failed[e.position], -severity[e.position]))
+    # A quantity that is constant, or has no value anywhere, makes no picture.
+    varies = np.fmax.reduce(result.table, initial=-np.inf) > np.fmin.reduce(result.table, initial=np.inf)
+    candidates = [element for element in elements_of(result.layout) if varies[element.position] or not varies.any()]
+    by_severity = sorted(candidates, key=lambda e: (not failed[e.position], -severity[e.position]))
     leaders = {element.block.name: element.position for element in reversed(by_severity)}.values()
     chosen = sorted(by_severity, key=lambda element: element.position not in leaders)[:count]
     return sorted(chosen, key=lambda element: element.position)
@@ -178,19 +181,20 @@ def _density(ax: Axes, result: Posterior, side: Side, brief: bool = False) -> No
         edges = side.edges(result.ess)
         mass = np.histogram(side.values, edges, weights=side.weights)[0]
         density = per_unit(mass / np.diff(edges), (edges[1:] + edges[:-1]) / 2)
-        name = "true posterior" if result.reliable else "sample (not reliable)"
-        ax.stairs(density, side.natural(edges), fill=True, color=BLUE, alpha=0.55, lw=0, label=name)
+        ax.stairs(density, side.natural(edges), fill=True, color=BLUE, alpha=0.55, lw=0, label=sample_name(result))
         heights[0] = density.max()
     elif not side.has_gaussian:
         note(ax, "There is no sample.")
     if side.has_gaussian:
-        t = np.unique(np.r_[np.linspace(*side.limits, 100), side.mean + side.sd * np.linspace(-4, 4, 81)])
+        t = np.unique(
+            np.r_[np.linspace(side.limits[0], side.limits[1], 100), side.mean + side.sd * np.linspace(-4, 4, 81)]
+        )
         curve = per_unit(np.exp(-(((t - side.mean) / side.sd) ** 2) / 2) / (side.sd * np.sqrt(2 * np.pi)), t)
         verdict = "" if brief else f": {_VERDICTS[result.verdict.outcomes[side.element.position]]}"
         ax.plot(side.natural(t), curve, label="Gaussian answer" if brief else f"Gaussian{verdict}", **_GAUSSIAN)
         heights.append(min(curve.max(), 3 * heights[0] or np.inf))
     ax.set(ylim=(0, 1.22 * max(heights) or 1), yticks=[])
-    ax.set_ylabel(f"density per log {text(side.element.name, 16)}" if on_log_axis else "probability density")
+    ax.set_ylabel("density of the logarithm" if on_log_axis else "probability density")
     _mark_modes(ax, side, weights=not brief)
 
 
@@ -198,7 +202,7 @@ def _mark_modes(ax: Axes, side: Side, weights: bool) -> None:
     place = ax.get_xaxis_transform()
     if len(side.modes):
         name = "modes" if len(side.modes) > 1 else "mode"
-        ax.plot(side.modes, np.full(len(side.modes), 0.88), transform=place, **MODE | {"label": name})
+        ax.plot(side.modes, np.full(len(side.modes), 0.88), transform=place, label=name, **MODE)
     if not (weights and len(side.modes) > 1):
         return
     # Modes that fall together in this element share one label.
@@ -214,7 +218,7 @@ def _mark_modes(ax: Axes, side: Side, weights: bool) -> None:
 def _pair(ax: Axes, result: Posterior, x: Side, y: Side, rows: Array) -> None:
     x.dress(ax.xaxis)
     y.dress(ax.yaxis)
-    points = {"ls": "none", "marker": "o", "ms": 1.9, "mew": 0, "alpha": 0.4, "rasterized": True}
+    points: Style = {"ls": "none", "marker": "o", "ms": 1.9, "mew": 0, "alpha": 0.4, "rasterized": True}
     ax.plot(x.natural(x.working[rows]), y.natural(y.working[rows]), color=BLUE, **points)
     if x.has_gaussian and y.has_gaussian:
         estimate = result.gaussian.estimate
@@ -223,7 +227,7 @@ def _pair(ax: Axes, result: Posterior, x: Side, y: Side, rows: Array) -> None:
         correlation = np.clip(a @ b, -1, 1)
         across = correlation * RING[0] + np.sqrt(1 - correlation**2) * RING[1]
         ax.plot(x.natural(x.mean + x.sd * RING[0]), y.natural(y.mean + y.sd * across), **_GAUSSIAN)
-    ax.plot(x.modes, y.modes, **MODE | {"mec": "white", "mew": 0.6})
+    ax.plot(x.modes, y.modes, **MODE)[0].set_markersize(5.5)
 
 
 def _outer_labels(axis: Any, outer: bool, rotation: float) -> None:

@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..local.quantity import interval
 from ..problem.labels import vector
 from ..problem.layout import Block
-from .choice import analysis_of, vector_block
+from .choice import analysis_of, sample_name, vector_block
 from .style import (
     BLUE,
     DASHES,
@@ -39,7 +39,8 @@ class Frame:
     def __init__(self, ax: Axes, block: Block, vertical: bool | None) -> None:
         self.ax, self.ordered = ax, is_ordered(block)
         self.vertical = is_vertical(block) if vertical is None else vertical
-        self.level_axis, self.value_axis = (ax.yaxis, ax.xaxis) if self.vertical else (ax.xaxis, ax.yaxis)
+        self.level_axis = ax.yaxis if self.vertical else ax.xaxis
+        self.value_axis = ax.xaxis if self.vertical else ax.yaxis
         where = place(block, self.level_axis)
         self._order = where.argsort(kind="stable")
         self._where = where[self._order]
@@ -51,13 +52,13 @@ class Frame:
             style |= {"ls": "none", "marker": _MARKERS[style.get("ls", "-")], "ms": 4}
         self.ax.plot(*(points[::-1] if self.vertical else points), rasterized=len(values) > DENSE, **style)
 
-    def band(self, low: Array, high: Array, shift: float = 0.0, **style: Any) -> None:
-        """An interval for each element."""
-        ends, style["rasterized"] = (low[self._order], high[self._order]), len(low) > DENSE
+    def band(self, ends: Array, shift: float = 0.0, **style: Any) -> None:
+        """An interval for each element, from its ends (2, size)."""
+        (low, high), style["rasterized"] = ends[:, self._order], ends.shape[1] > DENSE
         if self.ordered:
-            (self.ax.fill_betweenx if self.vertical else self.ax.fill_between)(self._where, *ends, lw=0, **style)
+            (self.ax.fill_betweenx if self.vertical else self.ax.fill_between)(self._where, low, high, lw=0, **style)
         else:
-            (self.ax.hlines if self.vertical else self.ax.vlines)(self._where + shift, *ends, lw=7, **style)
+            (self.ax.hlines if self.vertical else self.ax.vlines)(self._where + shift, low, high, lw=7, **style)
 
     def mark_zero(self) -> None:
         """A faint line at the value 0."""
@@ -97,30 +98,35 @@ def profile(
     retrieved, share = block.start < len(gaussian.x), f"{100 * p:g}%"
     if relative and not retrieved:
         raise InputError(f"{block.name!r} is derived, so it has no prior to be `relative` to.")
-    centre = gaussian.prior_mean[block.span]
-    drawn = []
+    centre: Any = gaussian.prior_mean[block.index] if retrieved else np.nan
+    drawn: list[float] = []
 
     def shown(values: Any) -> Array:
-        values = np.where(np.isfinite(values), values, np.nan).ravel()
-        drawn.append(values if not relative else values / centre if block.logarithmic else values - centre)
-        return drawn[-1]
+        values = np.where(np.isfinite(values), values, np.nan)
+        values = values.reshape(*values.shape[: values.ndim - len(block.shape)], block.size)
+        if relative:
+            values = values / centre if block.logarithmic else values - centre
+        drawn.extend(values.flat)
+        return values
 
     frame, quantity = Frame(one_axes(ax), block, vertical), gaussian[block.name]
-    if retrieved and np.isfinite(sd := gaussian.prior_sd[block.span]).any():
-        ends = interval(centre, sd, block.logarithmic, p)
-        frame.band(*map(shown, ends), -0.15, color=GREY, alpha=0.2, label=f"prior {share}")
+    if retrieved and np.isfinite(sd := gaussian.prior_sd[block.index]).any():
+        frame.band(
+            shown(interval(centre, sd, block.logarithmic, p)), -0.15, color=GREY, alpha=0.2, label=f"prior {share}"
+        )
         frame.line(shown(centre), -0.15, color=GREY, lw=1, ls=":")
-    if result is not gaussian and len(result.draws):
-        low, middle, high = (result[block.name].quantile(q) for q in ((1 - p) / 2, 0.5, (1 + p) / 2))
-        frame.band(shown(low), shown(high), color=BLUE, alpha=0.3, label=f"true posterior {share}")
-        frame.line(shown(middle), color=BLUE)
-        _outline(frame, *map(shown, quantity.interval(p)), f"Gaussian {share}")
+    if result is not gaussian and len(result.weights):
+        sampled = result[block.name]
+        frame.band(shown(sampled.interval(p)), color=BLUE, alpha=0.3, label=f"{sample_name(result)} {share}")
+        frame.line(shown(sampled.quantile(0.5)), color=BLUE)
+        _outline(frame, shown(quantity.interval(p)), f"Gaussian {share}")
     else:
-        frame.band(*map(shown, quantity.interval(p)), color=BLUE, alpha=0.3, label=f"posterior {share}")
+        frame.band(shown(quantity.interval(p)), color=BLUE, alpha=0.3, label=f"posterior {share}")
         frame.line(shown(quantity.x), color=BLUE, label="estimate")
     frame.mark(np.isinf(np.ravel(quantity.sd)), color=RED, ls=":", lw=1.2, label="infinite sd")
     if truth is not None:
-        frame.line(shown(vector(truth, "`truth`", block.coords, block.size)), 0.3, color=INK, ls="-.", label="truth")
+        true = vector(truth, "`truth`", block.coords, block.size).reshape(block.shape)
+        frame.line(shown(true), 0.3, color=INK, ls="-.", label="truth")
 
     ratio = relative and block.logarithmic
     what = f"{block.name} {'/' if ratio else '−'} prior" if relative else block.name
@@ -130,9 +136,9 @@ def profile(
     return frame.ax
 
 
-def _outline(frame: Frame, low: Array, high: Array, name: str) -> None:
+def _outline(frame: Frame, ends: Array, name: str) -> None:
     if frame.ordered:
-        frame.line(low, color=RED, ls="--", lw=1.1, label=name)
-        frame.line(high, color=RED, ls="--", lw=1.1)
+        frame.line(ends[0], color=RED, ls="--", lw=1.1, label=name)
+        frame.line(ends[1], color=RED, ls="--", lw=1.1)
     else:
-        frame.band(low, high, 0.15, color=RED, alpha=0.6, label=name)
+        frame.band(ends, 0.15, color=RED, alpha=0.6, label=name)

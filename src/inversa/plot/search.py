@@ -12,13 +12,13 @@ from ..errors import InputError
 from ..local.retrieval import Retrieval
 from .choice import Names, elements_of, retrieval_of
 from .slices import Slice, affordable_calls
-from .style import BLUE, INK, MODE, RED, RING, legend, note, number, one_axes, scale_axis
+from .style import BLUE, INK, MODE, RED, RING, Style, legend, note, number, one_axes, scale_axis
 
 #: The time that a picture of the cost spends in the model, unless it is given a number of calls.
 SECONDS = 2.0
 #: The fewest and the most calls for a picture in one and in two dimensions.
 CALLS = {1: (25, 400), 2: (225, 10_000)}
-_STEPS = {"color": INK, "marker": "o", "ms": 4.5, "mfc": "white", "lw": 0.8, "zorder": 3, "label": "iterations"}
+_STEPS: Style = {"color": INK, "marker": "o", "ms": 4.5, "mfc": "white", "lw": 0.8, "zorder": 3, "label": "iterations"}
 _EXCESS = "cost above the lowest"
 
 
@@ -119,7 +119,8 @@ def _default_limits(cut: Slice, points: Array) -> Array:
         reach, lower, upper = 4 * sd, cut.space.lower[index], cut.space.upper[index]
         reach = np.where(np.isfinite(reach), reach, cut.space.scale[index])
     else:
-        reach, lower, upper = np.fmin(4 / np.sqrt(cut.precision()[0].clip(1e-300)), 10), -np.inf, np.inf
+        reach = np.fmin(4 / np.sqrt(cut.precision()[0].clip(1e-300)), 10)
+        lower, upper = np.array([[-np.inf], [np.inf]])
         points = np.vstack([points, [1.0]])
     points = np.vstack([points[np.isfinite(points).all(axis=1)], cut.centre - reach, cut.centre + reach])
     low, high = points.min(axis=0), points.max(axis=0)
@@ -167,17 +168,23 @@ def _curve(ax: Axes, cut: Slice, ends: Array, calls: int, steps: Array, peaks: A
     if result.converged:
         parabola = result.cost - lowest + curvature * (t[:, 0] - cut.centre) ** 2
         ax.plot(where, parabola, color=RED, ls="--", label="Gaussian answer")
-    ax.plot(_natural(cut, steps)[:, 0], visited - lowest, **_STEPS | {"ls": ":"})
+    ax.plot(_natural(cut, steps)[:, 0], visited - lowest, ls=":", **_STEPS)
     _name_start(ax, (_natural(cut, steps)[0, 0], visited[0] - lowest))
     if len(peaks) > 1:
-        ax.plot(_natural(cut, peaks)[:, 0], np.full(len(peaks), 0.96), transform=ax.get_xaxis_transform(), **MODE)
+        ax.plot(
+            _natural(cut, peaks)[:, 0],
+            np.full(len(peaks), 0.96),
+            transform=ax.get_xaxis_transform(),
+            label="modes",
+            **MODE,
+        )
     ax.set(xlim=where[[0, -1]], ylabel=_EXCESS)
     _cost_scale(ax, np.nanmax(np.r_[values, visited]) - lowest)
 
 
 def _contours(ax: Axes, cut: Slice, ends: Array, calls: int, steps: Array, peaks: Array) -> None:
     side = int(np.sqrt(calls))
-    t = np.stack(np.meshgrid(*np.linspace(*ends.T, side).T), axis=-1).reshape(-1, 2)
+    t = np.stack(np.meshgrid(*np.linspace(ends[:, 0], ends[:, 1], side).T), axis=-1).reshape(-1, 2)
     values, (x, y) = cut.cost(t).reshape(side, side), _natural(cut, t).T.reshape(2, side, side)
     if np.isnan(values).all():
         note(ax, "The model fails throughout this range.")
@@ -185,7 +192,7 @@ def _contours(ax: Axes, cut: Slice, ends: Array, calls: int, steps: Array, peaks
     excess = values - np.fmin(np.nanmin(values), cut.result.cost)
     levels = _levels(np.nanmax(excess))
     # The root of a bowl is a cone, which a coarse grid interpolates far better.
-    shades = {"cmap": "Blues_r", "norm": BoundaryNorm(np.sqrt(levels), 256)}
+    shades: Style = {"cmap": "Blues_r", "norm": BoundaryNorm(np.sqrt(levels), 256)}
     filled = ax.contourf(x, y, np.sqrt(excess), np.sqrt(levels), **shades)
     ax.figure.colorbar(filled, ax=ax, label=_EXCESS, format=FuncFormatter(lambda root, _: number(root**2)))
     precision = cut.precision()
@@ -195,7 +202,7 @@ def _contours(ax: Axes, cut: Slice, ends: Array, calls: int, steps: Array, peaks
     ax.plot(*_natural(cut, steps).T, **_STEPS)
     _name_start(ax, tuple(_natural(cut, steps)[0]))
     if len(peaks) > 1:
-        ax.plot(*_natural(cut, peaks).T, **MODE | {"mec": "white"})
+        ax.plot(*_natural(cut, peaks).T, label="modes", **MODE)
     ax.set(xlim=x[0, [0, -1]], ylim=y[[0, -1], 0])
 
 

@@ -12,19 +12,23 @@ from ..arrays import Array
 from ..errors import InputError
 from ..problem.layout import Block
 
+Style = dict[str, Any]
+"""Keywords for one of Matplotlib's drawing methods."""
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Where they meet, line styles differ too.
 BLUE, SKY, GREEN, ORANGE, RED, PINK = "#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7"
 INK, GREY, PALE = "#222222", "#777777", "#DDDDDD"
 SERIES = (BLUE, ORANGE, GREEN, PINK, SKY)
 DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
-MODE: dict[str, Any] = {
+MODE: Style = {
     "ls": "none",
     "marker": "v",
-    "ms": 6.5,
+    "ms": 7.5,
     "color": INK,
     "clip_on": False,
     "zorder": 4,
-    "label": "modes",
+    "mec": "white",
+    "mew": 0.6,
 }
 
 WIDE = (8.0, 3.4)
@@ -87,10 +91,10 @@ def many_axes(ax: Any, count: int, columns: int, panel: tuple[float, float]) -> 
 def legend(ax: Axes, columns: int = 3) -> None:
     """A legend above the axes, where it hides nothing."""
     handles, labels = ax.get_legend_handles_labels()
-    spacing = {"borderaxespad": 0.1, "columnspacing": 1.1, "handlelength": 1.5, "handletextpad": 0.5}
-    place = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": columns}
+    spacing: Style = {"borderaxespad": 0.1, "columnspacing": 1.1, "handlelength": 1.5, "handletextpad": 0.5}
+    above: Style = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": columns}
     if handles:
-        for handle in ax.legend(handles, labels, frameon=False, fontsize="small", **place, **spacing).get_lines():
+        for handle in ax.legend(handles, labels, frameon=False, fontsize="small", **above, **spacing).get_lines():
             handle.set_markersize(max(handle.get_markersize(), 3.5))
 
 
@@ -115,7 +119,7 @@ def bars(ax: Axes, values: Any, texts: Sequence[str], clear_of: Array | None = N
 
 def rug(ax: Axes, where: Array, name: str) -> None:
     """Mark places along the bottom of the axes where something is lacking."""
-    marks: dict[str, Any] = {"ls": "none", "marker": "|", "ms": 7, "color": RED, "rasterized": len(where) > DENSE}
+    marks: Style = {"ls": "none", "marker": "|", "ms": 7, "color": RED, "rasterized": len(where) > DENSE}
     ax.plot(where, np.full(len(where), 0.02), transform=ax.get_xaxis_transform(), label=name, **marks)
     ax.margins(y=0.08)
 
@@ -152,7 +156,8 @@ def place(block: Block, axis: Any) -> Array:
     if block.coords is None:
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     elif block.coords.dtype.kind in "iufM":
-        full_numbers(axis)
+        if block.coords.dtype.kind != "M":
+            number_ticks(axis, block.coords)
         return block.coords
     else:
         name_ticks(axis, block.coords.tolist())
@@ -169,6 +174,12 @@ def name_ticks(axis: Any, names: Sequence[object] | Array, most: int = _MOST_NAM
     crowded = axis.axis_name == "x" and len(texts) * max(map(len, texts)) > 30
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axis.set_ticks(where[shown], texts, fontsize="small", **slant)
+
+
+def number_ticks(axis: Any, values: Array) -> None:
+    """Round ticks for a coordinate, and whole ones if it is whole."""
+    axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=values.dtype.kind != "f"))
+    full_numbers(axis)
 
 
 def full_numbers(axis: Any) -> None:
@@ -193,7 +204,7 @@ def scale_axis(axis: Any, values: Any, logarithmic: bool) -> bool:
     return True
 
 
-def dots(count: int, colour: str = INK) -> dict[str, Any]:
+def dots(count: int, colour: str = INK) -> Style:
     """How to draw this many points."""
     size = float(np.interp(np.log10(max(count, 1)), [1.3, 2, 3, 4], [4.5, 3, 1.8, 1]))
     return {"ls": "none", "marker": "o", "ms": size, "mew": 0, "color": colour, "rasterized": count > DENSE}

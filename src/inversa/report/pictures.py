@@ -56,7 +56,9 @@ def fit_pictures(result: Information | Posterior, gaussian: Retrieval) -> list[P
     """The fit and its residuals, and the cost if the model is quick enough to map it."""
     pictures, wide, n = [], gaussian.channels.size > 100, len(gaussian.x)
     if gaussian.channels.size > 1:
-        caption = "The measurement, and the model at the retrieved state."
+        caption = (
+            f"The measurement, and the model at the {'retrieved state' if result is gaussian else 'heaviest mode'}."
+        )
         pictures.append(Picture("Fit", caption, partial(plot.fit, result), wide))
         caption = "Most should lie in the band, with no pattern."
         pictures.append(Picture("Residuals", caption, partial(plot.residuals, result), wide))

@@ -8,7 +8,8 @@ from ..display import Table, plus_minus, rounded
 from ..errors import InputError
 from ..local.information import Information
 from ..local.retrieval import POOR_FIT, Retrieval
-from ..plot.choice import Element, elements_of
+from ..plot.choice import Element, best_fit_of, elements_of
+from ..posterior.marginal import Marginal
 from ..posterior.result import Posterior
 from .parts import MOST_CARDS, SHORT, Account, Card, Section, Tone
 from .pictures import content_pictures, fit_pictures, posterior_pictures, profile_pictures
@@ -34,7 +35,7 @@ def single_account(result: Any) -> Account:
     if has_covariance:
         sections.append(Section("Profiles", (), profile_pictures(result, gaussian)))
     if isinstance(gaussian, Retrieval) and np.isfinite(gaussian.cost):
-        sections.append(Section("The fit", [gaussian.fit] * sampled, fit_pictures(result, gaussian)))
+        sections.append(Section("The fit", [best_fit_of(result).fit] * sampled, fit_pictures(result, gaussian)))
     if has_covariance and tone != "bad":
         pictures = content_pictures(gaussian)
         caveat = ["These describe the Gaussian answer."] if pictures and sampled and tone != "good" else []
@@ -74,11 +75,13 @@ def _headliners(gaussian: Information) -> list[Element]:
 
 def _card(result: Information | Posterior, element: Element) -> Card:
     name, block, i = element.name, element.block, element.position - element.block.start
-    if isinstance(result, Posterior):
-        _, value, within = result[block.name].described()[i]
+    found = result[block.name]
+    if np.isnan(np.ravel(found.mean if isinstance(found, Marginal) else found.x)[i]):
+        return Card(name, "no value", None, "Its function fails, or is not finite, at some states.")
+    if isinstance(found, Marginal):
+        _, value, within = found.described()[i]
         return Card(name, value, block.units, f"95% within {within}")
-    quantity = result[block.name]
-    x, sd, low, high = (np.ravel(each)[i] for each in (quantity.x, quantity.sd, *quantity.interval()))
+    x, sd, low, high = (np.ravel(each)[i] for each in (found.x, found.sd, *found.interval()))
     if np.isinf(sd):
         return Card(name, "not determined", None, "Neither the data nor the prior confine it.")
     value, digits = (rounded(x, sd), min(sd, low)) if block.logarithmic else (plus_minus(x, sd), sd)

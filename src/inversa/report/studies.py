@@ -40,10 +40,8 @@ def _conclusion(study: Printable) -> list[str]:
         chosen = [f"{each:.8g}" if isinstance(each, float) else each for each in study.channels.tolist()]
         return [f"{study.summary().title}, by {study.gains.index.name}: {listed(chosen, 8)}."]
     if isinstance(study, ErrorBudget) and (shares := study.share.drop(columns="total").mean()).notna().any():
-        typically = " on average" * (study.block.size > 1)
-        return [
-            f"The largest error of {study.block.name} is {shares.idxmax()}, with {shares.max():.0%} of the variance{typically}."
-        ]
+        share = f"{shares.max():.0%} of the variance" + " on average" * (study.block.size > 1)
+        return [f"The largest error of {study.block.name} is {shares.idxmax()}, with {share}."]
     return []
 
 
