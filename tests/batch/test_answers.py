@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import scipy.stats
+import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -113,11 +114,13 @@ def test_an_earlier_result_serves_as_the_start():
     assert (here(DECAY, decays(6), start=first, keep="iterations").iterations <= 1).all()
 
 
-def test_results_do_not_depend_on_workers_or_neighbours():
-    ys = decays(200)
-    alone = here(DECAY, ys)
-    assert_same(iv.retrieve_many(DECAY, ys, workers=2), alone)
-    assert_same(here(DECAY, ys[::-7]), alone.isel(sounding=slice(None, None, -7)))
+@pytest.mark.parametrize("prior", [PRIOR, iv.Joint(PRIOR, correlation=0.5)], ids=["independent", "correlated"])
+def test_not_a_bit_depends_on_workers_or_neighbours(prior):
+    problem, ys = DECAY.replace(prior=prior), decays(200)
+    ys[::30, 1] = np.nan
+    alone = here(problem, ys)
+    xr.testing.assert_equal(iv.retrieve_many(problem, ys, workers=2), alone)
+    xr.testing.assert_equal(here(problem, ys[::-7]), alone.isel(sounding=slice(None, None, -7)))
 
 
 def test_a_compiled_model_is_not_traced_again():

@@ -9,6 +9,7 @@ import traceback
 import numpy as np
 import pytest
 import threadpoolctl
+import tqdm
 
 import inversa as iv
 from inversa import Status
@@ -105,7 +106,7 @@ def test_an_error_in_every_sounding_is_raised_at_once(call, tmp_path):
     with pytest.raises(KeyError, match="table") as caught:
         call(DECAY.replace(forward=forgetful), decays(50_000), store=tmp_path / "s")
     assert traceback.extract_tb(caught.tb)[-1].name == "forgetful"
-    assert (tmp_path / "calls").stat().st_size < 1000
+    assert (tmp_path / "calls").stat().st_size < 2500
     assert not (tmp_path / "s").exists()
 
 
@@ -122,6 +123,14 @@ def test_an_error_that_only_the_workers_have():
 
     with pytest.raises(RuntimeError, match=r"(?s)in its workers.*no licence on this node"):
         iv.retrieve_many(DECAY.replace(forward=local), decays(3))
+
+
+def test_a_library_that_was_set_up_in_this_process_only(monkeypatch):
+    monkeypatch.setattr(tqdm, "level", 50.0, raising=False)
+    with pytest.raises(iv.InputError, match="other values in a worker"):
+        from_worker(lambda: getattr(tqdm, "level", 0.0))
+    assert from_worker(lambda: getattr(tqdm, "level", 0.0), workers=0) == {50}
+    assert from_worker(lambda: getattr(tqdm, "other_level", 7.0)) == {7}
 
 
 def test_a_model_that_always_exits():

@@ -108,8 +108,8 @@ def test_only_what_is_pending_is_done_again(tmp_path):
     assert not log.exists()
     forget(tmp_path / "s", slice(10, 20))
     assert_same(run(), first)
-    # The first and the last are done again too, to see that the model is the same.
-    assert set(map(int, log.read_text().split())) == {0, *range(10, 20), 39}
+    # The last is done again too, to see that the model is the same.
+    assert set(map(int, log.read_text().split())) == {*range(10, 20), 39}
 
 
 def test_counters_and_scratch_arrays_do_not_make_it_another_model(tmp_path):

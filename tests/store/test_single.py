@@ -1,6 +1,5 @@
-"""A result that is saved and loaded afactor is the same result."""
+"""A result that is saved and loaded again is the same result."""
 
-import json
 import subprocess
 import sys
 import time
@@ -14,6 +13,7 @@ import scipy.stats
 import xarray as xr
 
 import inversa as iv
+from inversa.store import single
 
 HEIGHT = np.array([0.0, 1.0, 3.0])
 KERNEL = np.array([[1.0, 0.5, 0.1], [0.3, 1.0, 0.4], [0.0, 0.4, 1.0], [0.5, 0.5, 0.5]])
@@ -30,6 +30,18 @@ class Logistic(iv.Noise):
 
     def information(self, prediction, scale, xp):
         return 1 / (3 * scale**2)
+
+
+class Bump(scipy.stats.rv_continuous):
+    def _pdf(self, x):
+        return 0.75 * x * (2 - x)
+
+    def _ppf(self, q):
+        return 2 * scipy.stats.beta.ppf(q, 2, 2)
+
+
+BANDED = iv.GaussianNoise(cov=iv.covariance.Banded.stationary(np.full(4, 0.1), [0.3]))
+GROUPED = iv.GroupedNoise({"a": iv.PoissonNoise(), "b": iv.LogNormalNoise(log_sd=0.1)}, groups=list("abba"))
 
 
 def profile(noise=None, factor=None, backend="numpy"):
@@ -57,8 +69,8 @@ def round_trip(result, folder):
 def outcome(result, name):
     try:
         value = getattr(result, name)
-    except iv.UndefinedError as error:
-        return str(error)
+    except iv.UndefinedError:
+        return "undefined"
     plain = np.ndarray | float | int | str | tuple
     return value.to_numpy() if isinstance(value, pd.DataFrame) else value if isinstance(value, plain) else None
 
@@ -85,16 +97,35 @@ def assert_same(loaded, result):
         lambda: retrieved(profile(noise=Logistic(scale=0.1))),
         lambda: retrieved(profile(noise=iv.StudentNoise(4, scale=lambda prediction: 0.1 * prediction))),
         lambda: retrieved(profile(backend="jax")),
+        lambda: retrieved(profile(factor=iv.Uniform(0.5, 0.9), noise=BANDED)),
+        lambda: retrieved(profile(factor=Bump(a=0, b=2)(), noise=GROUPED)),
+        lambda: retrieved(profile().replace(prior=iv.Joint(profile().prior, correlation={("t", "factor"): 0.2}))),
+        lambda: iv.retrieve(iv.Problem(lambda x: x[:1], iv.Gaussian([0, 0], cov=np.ones((2, 2))), SQUARE.noise), 2.0),
+        lambda: iv.retrieve(iv.Problem(lambda x: x[:2], iv.Gaussian(np.ones(70), sd=1), SQUARE.noise), [2.0, 3.0]),
         lambda: iv.retrieve(iv.Problem(lambda x: x[:1], iv.Flat([1.0, 1.0]), iv.GaussianNoise(sd=1)), 2.0),
     ],
-    ids=["information", "retrieval", "scipy prior", "own noise", "varying noise", "jax", "undetermined"],
+    ids=[
+        "information",
+        "retrieval",
+        "scipy prior",
+        "own noise",
+        "varying noise",
+        "jax",
+        "banded",
+        "grouped",
+        "joint",
+        "singular",
+        "wide",
+        "undetermined",
+    ],
 )
-def test_every_field_comes_back(make, tmp_path):
+def test_every_field_comes_back(make, tmp_path, monkeypatch):
+    monkeypatch.setattr(single, "_LAPLACE_SECONDS", np.inf)
     result = make()
     assert_same(round_trip(result, tmp_path), result)
 
 
-def test_a_loaded_result_can_be_analysed_and_saved_afactor(tmp_path):
+def test_a_loaded_result_can_be_analysed_and_saved_again(tmp_path):
     result = retrieved(profile())
     loaded = round_trip(round_trip(result, tmp_path), tmp_path)
     assert loaded["total"].sd == result["total"].sd and loaded["t"].units == "K"
@@ -133,6 +164,11 @@ def test_a_loaded_posterior_resumes(tmp_path):
     np.testing.assert_array_equal(resumed.draws, iv.infer(SQUARE, 9.5, resume=short).draws)
 
 
+def test_a_loaded_result_gives_a_report(tmp_path):
+    loaded = round_trip(iv.infer(SQUARE, 9.5, ess=200), tmp_path)
+    assert "NOT adequate" in iv.write_report(tmp_path / "report.html", loaded).read_text()
+
+
 def test_a_slow_model_is_not_asked_for_second_derivatives(tmp_path):
     delay = [0.0]
     problem = iv.Problem(lambda x: time.sleep(delay[0]) or x, iv.Gaussian(np.zeros(20), sd=1), iv.GaussianNoise(sd=1))
@@ -169,15 +205,6 @@ def test_files_that_are_not_results_are_refused(tmp_path):
         file.inversa_format_version = 2
     with pytest.raises(iv.InputError, match="format version 2"):
         iv.load(path)
-
-
-@pytest.mark.parametrize("name", ["pathlib:Path", "inversa.problem.workers:lru_cache", "inversa.cli.main:main"])
-def test_a_file_can_name_only_the_classes_of_a_result(name, tmp_path):
-    xr.Dataset(attrs={"inversa_format": "Retrieval", "inversa_format_version": 1}).to_netcdf(tmp_path / "r.nc")
-    graph = json.dumps({"result": ["object", 0], "objects": [[name, {}]]}).encode()
-    xr.Dataset({"graph": ("i", np.frombuffer(graph, np.uint8))}).to_netcdf(tmp_path / "r.nc", "a", group="inversa")
-    with pytest.raises(iv.InputError, match="no class of a result"):
-        iv.load(tmp_path / "r.nc")
 
 
 def test_a_failed_save_leaves_the_earlier_file(tmp_path, monkeypatch):

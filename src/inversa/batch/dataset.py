@@ -4,10 +4,11 @@ import json
 from collections import Counter
 
 import numpy as np
+import xarray as xr
 
 from ..display import listed
 from ..errors import InputError
-from ..local.quantity import coordinates
+from ..local.quantity import coordinates, with_coordinate_units
 from ..local.status import Status
 from ..store.provenance import provenance
 from ..store.schema import Column, Columns, Schema
@@ -32,7 +33,8 @@ def schema_of(job: Job, frame: Frame) -> Schema:
         )
     if unfit := [repr(name) for name in names if "/" in name or name.startswith(".")]:
         raise InputError(f"{listed(unfit)} cannot name a variable in a file. Rename it without '/' or a leading '.'.")
-    coords = frame.coords | {name: values for name, values in labels.items() if name in inner}
+    own = xr.Dataset(coords={name: values for name, values in labels.items() if name in inner})
+    coords = frame.coords | dict(with_coordinate_units(own, [*job.layout, job.channels]).variables)
     attrs = provenance("batch") | {"history": job.name, "options": json.dumps(job.options, default=float)}
     return Schema(frame.sizes, dict(columns), coords, attrs)
 

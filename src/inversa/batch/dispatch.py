@@ -1,5 +1,7 @@
 """The loop that keeps the workers busy, and deals with their deaths and with an error that hits every sounding."""
 
+import math
+import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
@@ -8,11 +10,13 @@ from ..problem.workers import WorkerDiedError
 from .agenda import Agenda
 from .job import Job, Outcome, describe
 from .runners import Runner
+from .sameness import SET_UP
 from .soundings import Soundings
 
 _TICK_SECONDS = 0.25
-# An error hits every sounding if it hits the first ones, and then this many from all over the batch.
-_WITNESSES = 24
+# An error hits every sounding if it hits the first ones, and then this many from all over the batch. If it comes
+# quickly, more rounds of them are tried.
+_WITNESSES, _MOST_ROUNDS, _PATIENCE_SECONDS = 24, 4, 1.0
 
 
 def dispatch(job: Job, soundings: Soundings, agenda: Agenda, runner: Runner) -> Iterator[list[Outcome]]:
@@ -68,7 +72,7 @@ def unless_all_fail(
     """
     held: list[Outcome] = []
     witnesses: set[int] | None = None
-    failures = 0
+    failures, began = 0, math.inf
     for finished in batches:
         held += finished
         if any(_answered(outcome) for outcome in finished):
@@ -79,8 +83,10 @@ def unless_all_fail(
         if witnesses is not None:
             witnesses -= {outcome.start for outcome in finished}
         if failures and not witnesses:
-            if witnesses is not None and failures >= _WITNESSES:
+            rounds = 1 if time.monotonic() > began + _PATIENCE_SECONDS else _MOST_ROUNDS
+            if witnesses is not None and failures >= rounds * _WITNESSES:
                 break
+            began = min(began, time.monotonic())
             witnesses = set(agenda.sample(_WITNESSES))
         if not failures:
             yield held
@@ -109,4 +115,4 @@ def _raise_error(job: Job, soundings: Soundings, outcome: Outcome) -> None:
             error.add_note(f"In its worker, it was:\n{outcome.traceback}")
         error.add_note(note)
         raise
-    raise RuntimeError(f"The model fails in its workers, though not in this process. {note}\n{outcome.traceback}")
+    raise RuntimeError(f"The model fails in its workers, though not here. {SET_UP} {note}\n{outcome.traceback}")

@@ -54,7 +54,7 @@ class InferenceJob(Job):
             # The retrieval stands, and the sounding is not `reliable`.
             return Answer(columns | _rows({"calls": objective.calls}), {0: error} | errors, {})
         columns |= posterior_columns(posterior, *_moments(posterior), self.keep)
-        return Answer(columns, errors, {} if posterior.reliable else {0: " ".join(posterior.doubts)})
+        return Answer(columns, errors, {} if posterior.reliable else {0: " ".join(posterior.doubts)}, solution.point.u)
 
 
 def posterior_columns(posterior: Posterior, mean: Array, sd: Array, keep: list[str]) -> Columns:

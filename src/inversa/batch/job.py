@@ -30,11 +30,13 @@ class Answer(NamedTuple):
         columns: Their values.
         errors: What the model raised for those that did not converge, by row.
         notes: Any other reasons, by row.
+        u: Their modes, in the coordinates of the problem's space.
     """
 
     columns: Columns
     errors: dict[int, Exception]
     notes: dict[int, str]
+    u: Array | None = None
 
 
 @dataclass
@@ -45,6 +47,7 @@ class Outcome:
         reasons: Text for those whose status does not say it all, by row.
         raised: The rows for which the model gave no value at all, but raised an error or died.
         traceback: That of the first of them.
+        mode: The row of one that converged, if any did, and its u.
         seconds: How long the work took.
     """
 
@@ -53,6 +56,7 @@ class Outcome:
     reasons: dict[int, str] = field(default_factory=dict)
     raised: list[int] = field(default_factory=list)
     traceback: str = ""
+    mode: tuple[int, Array] | None = None
     seconds: float = 0.0
 
     @property
@@ -84,7 +88,9 @@ class Job(ABC):
     def __init__(self, problem: Problem, layout: Layout, channels: int, keep: Any, options: dict[str, Any]) -> None:
         noise = problem.noise
         self.problem, self.layout, self.options = problem, layout, options
-        self.channels = Block("y", (channels,), noise.units, noise.channels, noise.dimension or "channel")
+        self.channels = Block(
+            "y", (channels,), noise.units, noise.channels, noise.dimension or "channel", coord_units=noise.channel_units
+        )
         optional = self.optional_columns()
         asked = [keep] if isinstance(keep, str) else list(keep or ())
         if unknown := [repr(name) for name in asked if name not in optional]:
@@ -151,7 +157,7 @@ class Job(ABC):
     def _fill(self, outcome: Outcome, rows: Array, data: Measurements, starts: Array, strict: bool) -> None:
         try:
             with np.errstate(all="ignore"):
-                columns, errors, notes = self.answer(data, starts)
+                columns, errors, notes, u = self.answer(data, starts)
         except Exception as error:
             # Such as a result of the wrong shape. A compiled model is the same for all soundings, so all would have it.
             if self.problem.forward.backend == "jax" or isinstance(error, MemoryError):
@@ -160,12 +166,14 @@ class Job(ABC):
                 for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
                     self._fill(outcome, rows[half], data.take(half), starts[half], strict)
                 return
-            columns, errors, notes = {"status": np.array([Status.MODEL_FAILED])}, {0: error}, {}
+            columns, errors, notes, u = Answer({"status": np.array([Status.MODEL_FAILED])}, {0: error}, {})
 
         place = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
         for name, values in columns.items():
             outcome.columns[name][place] = values
         outcome.reasons.update({int(rows[i]): note[:_LONGEST_REASON] for i, note in notes.items()})
+        if u is not None and not outcome.mode and (converged := columns["status"] == Status.CONVERGED).any():
+            outcome.mode = int(rows[converged.argmax()]), u[converged.argmax()]
         state = outcome.columns[next(iter(self.layout)).name]
         for i, failure in sorted(errors.items()):
             row = int(rows[i])

@@ -3,17 +3,17 @@
 import os
 import sys
 import threading
-from collections.abc import Iterable
 from contextlib import nullcontext
-from types import ModuleType
 from typing import NamedTuple
 
 import cloudpickle
 import xxhash
 
+from ..store.fingerprint import Digest
 from .chunk import Chunk
 from .job import Job, Outcome
 
+_WITHOUT_SETTINGS = {"numpy", "scipy", "pandas", "xarray", "psutil", "threadpoolctl"}
 _REGISTRY = threading.Lock()
 # A NumPy model may reuse its arrays, so the threads of a worker take turns.
 _TURN = threading.Lock()
@@ -21,19 +21,29 @@ _unpacked: dict[str, Job] = {}
 
 
 class Parcel(NamedTuple):
-    """A pickled job, and a key that is the same for the same bytes."""
+    """A pickled job.
+
+    Attributes:
+        key: The same for the same bytes.
+        content: The pickle.
+        whole: Whether it holds all that the model depends on. If not, a worker imports code that may keep settings.
+    """
 
     key: str
     content: bytes
+    whole: bool
 
 
-def pack(job: Job, modules: Iterable[ModuleType]) -> Parcel:
-    """Pickle a job, with the functions of the user's `modules` by value if they allow it.
+def pack(job: Job) -> Parcel:
+    """Pickle a job, with the functions of the user's modules by value if they allow it.
 
     A worker that imported such a module might not find it, or find it without what was set or edited since.
     """
+    reached = Digest(job.problem)
     with _REGISTRY:
-        added = [module for module in modules if module.__name__ not in cloudpickle.list_registry_pickle_by_value()]
+        added = [
+            module for module in reached.modules if module.__name__ not in cloudpickle.list_registry_pickle_by_value()
+        ]
         for module in added:
             cloudpickle.register_pickle_by_value(module)
         try:
@@ -43,8 +53,9 @@ def pack(job: Job, modules: Iterable[ModuleType]) -> Parcel:
         finally:
             for module in added:
                 cloudpickle.unregister_pickle_by_value(module)
+    whole = content is not None and reached.libraries <= _WITHOUT_SETTINGS
     content = content or cloudpickle.dumps(job)
-    return Parcel(xxhash.xxh3_128_hexdigest(content), content)
+    return Parcel(xxhash.xxh3_128_hexdigest(content), content, whole)
 
 
 def unpack(parcel: Parcel) -> Job:

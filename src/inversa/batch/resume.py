@@ -18,7 +18,7 @@ def require_same_answers(store: BatchStore, job: Job, soundings: Soundings, runn
     If the values that the functions hold have changed, the answers must agree to rounding. If not, the tolerance
     leaves room for a model that is noisy.
     """
-    count, tolerance = (12, 1e-5) if store.captured_differs else (2, 0.3)
+    count, tolerance = (12, 1e-5) if store.captured_differs else (1, 0.3)
     rows = spread(np.flatnonzero(store.read("status") == Status.CONVERGED), count)
     if store.captured_differs and not len(rows):
         raise store.refusal(["model"])

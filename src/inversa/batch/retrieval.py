@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..linalg.reproducible import reproducible
 from ..local.descent import Settings
 from ..local.estimate import Estimate
 from ..local.linearisation import complete
@@ -46,11 +47,14 @@ class RetrievalJob(Job):
     def answer(self, data: Measurements, starts: Array) -> Answer:
         objective = self.objective(data)
         objective.fuse(self.step)
-        solution = solve(objective, starts, Settings(**self.options))
-        estimate = Estimate(objective, solution.point, solution.axes)
-        estimate.layout = self.layout
-        columns = gaussian_columns(estimate) | diagnostics(estimate, solution.status, solution.iterations, self.keep)
-        return Answer(columns, errors_of(objective, solution), {})
+        with reproducible():
+            solution = solve(objective, starts, Settings(**self.options))
+            estimate = Estimate(objective, solution.point, solution.axes)
+            estimate.layout = self.layout
+            columns = gaussian_columns(estimate) | diagnostics(
+                estimate, solution.status, solution.iterations, self.keep
+            )
+        return Answer(columns, errors_of(objective, solution), {}, solution.point.u)
 
 
 def gaussian_columns(estimate: Estimate) -> Columns:

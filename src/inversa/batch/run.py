@@ -24,6 +24,7 @@ from .memory import Memory
 from .parcel import pack
 from .resume import require_same_answers
 from .runners import Here, Processes, Runner, Threads
+from .sameness import if_same_here
 from .soundings import Soundings
 from .tally import Tally
 
@@ -45,6 +46,8 @@ def run_batch(job: Job, soundings: Soundings, store: Any, client: Any, workers: 
                     require_same_answers(sink, job, soundings, runner)  # type: ignore[arg-type]
                 agenda = Agenda(waiting, job.step, _TASK_BYTES // max(soundings.nbytes, schema.nbytes), job.least)
                 batches = dispatch(job, soundings, agenda, runner)
+                if isinstance(runner, Processes) and not runner.parcel.whole:
+                    batches = if_same_here(job, soundings, batches)
                 if tally.failed == tally.done:
                     batches = unless_all_fail(job, soundings, agenda, batches)
                 try:
@@ -95,7 +98,7 @@ def _runner(job: Job, count: int, client: Any, workers: int | None) -> Runner:
     if client is None and compiled:
         return Threads(job, cores) if min(cores, count / job.least) > 1 else Here(job)
     try:
-        parcel = pack(job, Digest(job.problem).modules)
+        parcel = pack(job)
     except Exception as error:
         if client is None and workers is None:
             return Here(job)

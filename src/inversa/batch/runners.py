@@ -101,7 +101,7 @@ class Processes:
         threads = max(loky.cpu_count() // count, 1)
         environment = {name: str(threads) for name in _THREAD_COUNTS} | dict(os.environ)
         environment |= {name: str(threads) for name in _THREAD_COUNTS if _exceeds(environment[name], threads)}
-        self._parcel, self._surroundings = parcel, Surroundings(os.getcwd(), list(sys.path), environment)
+        self.parcel, self._surroundings = parcel, Surroundings(os.getcwd(), list(sys.path), environment)
         self._all = [_Worker.hire(environment) for _ in range(count)]
         self._free: SimpleQueue[_Worker] = SimpleQueue()
         for worker in self._all:
@@ -117,7 +117,7 @@ class Processes:
     def _deliver(self, chunk: Chunk) -> Outcome | None:
         worker = self._free.get()
         try:
-            return worker.run(self._parcel, self._surroundings, chunk)
+            return worker.run(self.parcel, self._surroundings, chunk)
         finally:
             self._free.put(worker)
 

@@ -1,52 +1,45 @@
-"""What takes the place of the user's code in a stored result."""
+"""What takes the place of the user's code in a loaded result."""
 
-import copy
 from typing import Any, NoReturn
 
+import numpy as np
+
+from ..arrays import Array
 from ..errors import UndefinedError
 from ..problem.forward import Forward
-from ..problem.model import Model
 from ..problem.noise import Noise
 
 
-def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
+def absent(*args: Any, **kwargs: Any) -> NoReturn:
+    """Any function of the user's."""
     raise UndefinedError(
         "This needs the problem's own functions, which a file does not hold. Ask for it before saving the result, "
         "or retrieve again with start=result.x."
     )
 
 
-class Absent:
-    """A function or other object of the user's."""
-
-    __call__ = logpdf = ppf = _refuse
-
-
 class AbsentForward(Forward):
-    """The calls of a model that is not there."""
+    """The calls of a model that is not there. A plain `Forward` would take the error for a failure at one state."""
 
-    predict = differentiate = _refuse
+    predict = differentiate = absent
 
 
 class AbsentNoise(Noise):
-    """A kind of noise that the user defined, with its scale and labels but not its formulas."""
+    """A kind of noise that the user defined. All that follows from its formulas is NaN."""
 
-    log_density = score = information = _refuse
+    def log_density(self, y: Array, *args: Any) -> Array:
+        return np.full(np.shape(y), np.nan)
 
+    score = information = scale_score = log_density
 
-def stand_in(value: Any) -> Any:
-    """What to store for an object: itself, or a likeness that needs none of the user's code."""
-    if isinstance(value, Model):
-        return Model(Absent())
-    if isinstance(value, Forward):
-        return _recast(value, AbsentForward, compiled=None)
-    if isinstance(value, Noise) and type(value).__module__ != Noise.__module__:
-        return _recast(value, AbsentNoise)
-    return value
+    def scale_information(self) -> float:
+        return np.nan
 
 
-def _recast(value: Any, kind: type, **changes: Any) -> Any:
-    likeness = copy.copy(value)
-    likeness.__class__ = kind
-    vars(likeness).update(changes)
-    return likeness
+class AbsentDistribution:
+    """A distribution that is not one of SciPy's own. All that follows from its density is NaN."""
+
+    def logpdf(self, x: Array) -> Array:
+        return np.full(np.shape(x), np.nan)
+
+    ppf = logpdf

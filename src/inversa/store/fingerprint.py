@@ -1,5 +1,6 @@
 """Digests of a problem that are the same in every process, as pickles are not."""
 
+import dis
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -56,11 +57,13 @@ class Digest:
     Attributes:
         code: The hash of each of the user's functions that was met, without the values that it refers to.
         modules: The user's modules that were met.
+        libraries: The names of the other packages that were met, apart from Python's own.
     """
 
     def __init__(self, value: Any) -> None:
         self.code: set[str] = set()
         self.modules: set[ModuleType] = set()
+        self.libraries: set[str] = set()
         self._hash = xxhash.xxh3_128()
         self._seen: dict[int, Any] = {}
         self.add(value)
@@ -128,6 +131,10 @@ class Digest:
         self.code.add(Digest(codes).text())
         names = sorted({name for code in codes for name in code.co_names})
         parts += [function.__globals__[name] for name in names if name in function.__globals__]
+        imported = [
+            step.argval for code in codes for step in dis.get_instructions(code) if step.opname == "IMPORT_NAME"
+        ]
+        self.libraries.update({name.partition(".")[0] for name in imported} - {"inversa", *sys.stdlib_module_names})
         modules = [part for part in parts if isinstance(part, ModuleType) and self._is_users(part.__name__)]
         return [*codes, *parts, *(vars(module).get(name) for module in modules for name in names)]
 
@@ -135,8 +142,11 @@ class Digest:
         """Whether a module is the user's own, and not inversa, an installed library or part of Python."""
         if name is None or name not in sys.modules or name == "__main__":
             return True
-        file = getattr(sys.modules[name], "__file__", None)
-        if name.partition(".")[0] in ("inversa", *sys.stdlib_module_names) or (file and _is_installed(file)):
+        package, file = name.partition(".")[0], getattr(sys.modules[name], "__file__", None)
+        if package == "inversa" or package in sys.stdlib_module_names:
+            return False
+        if file and _is_installed(file):
+            self.libraries.add(package)
             return False
         self.modules.add(sys.modules[name])
         return True

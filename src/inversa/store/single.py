@@ -1,9 +1,8 @@
 """`save` and `load`: one result in one netCDF file."""
 
-import json
 import time
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,13 +15,12 @@ from ..local.information import Information
 from ..local.objective import Objective
 from ..local.retrieval import Retrieval
 from ..posterior.result import Posterior
-from .graph import Decoder, Encoder
 from .provenance import provenance, require_version
+from .results import read_result, result_groups
 
-_GROUP = "inversa"
+_PARENT = "/inversa"
 _LAPLACE_SECONDS = 2.0
-# The fields that may need a function of the user's other than the model: a derived quantity, a noise or a prior.
-_FIELDS = ("derived_x", "derived_cov", "noise_sd", "gain", "dofs", "bits", "prior_precision", "p_value", "reason")
+_LAPLACE_FIELDS = ("laplace_precision", "laplace_cov", "laplace_gap")
 
 
 def save(result: Information | Posterior, path: str | PathLike[str]) -> None:
@@ -39,18 +37,21 @@ def save(result: Information | Posterior, path: str | PathLike[str]) -> None:
     path = Path(path).expanduser().resolve()
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"`path` must name a file in a folder that exists, but it is {path}.")
-    _settle(result)
-    readable = _readable(result).assign_attrs(provenance(type(result).__name__))
-
-    encoder = Encoder()
-    graph = {"result": encoder.encode(result), "objects": encoder.objects}
-    arrays = encoder.pools() | {"graph": np.frombuffer(json.dumps(graph).encode(), np.uint8)}
-    whole = xr.Dataset({name: (f"{name}_index", values) for name, values in arrays.items()})
+    _compute_laplace(result)
+    kind = (
+        "posterior"
+        if isinstance(result, Posterior)
+        else "retrieval"
+        if isinstance(result, Retrieval)
+        else "information"
+    )
+    with np.errstate(all="ignore"):
+        readable = _readable(result).assign_attrs(provenance(kind))
+        whole = xr.DataTree.from_dict({_PARENT + name: stored for name, stored in result_groups(result).items()})
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
-        readable.to_netcdf(draft, engine="netcdf4")
-        checked = {name: {"fletcher32": True} for name in arrays}
-        whole.to_netcdf(draft, "a", group=_GROUP, engine="netcdf4", encoding=checked)
+        whole.to_netcdf(draft, engine="netcdf4")
+        readable.to_netcdf(draft, "a", engine="netcdf4")
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
@@ -66,28 +67,23 @@ def _readable(result: Information | Posterior) -> xr.Dataset:
         return xr.merge([result[block.name].to_xarray() for block in result.layout], compat="override", join="override")
 
 
-def _settle(result: Information | Posterior) -> None:
-    """Compute the fields that cannot be computed without the user's code."""
-    gaussians: list[Information] = [result] if isinstance(result, Information) else [result.gaussian]
-    if isinstance(result, Posterior):
-        gaussians += [mode.retrieval for mode in result.modes]
-        _compute(result, "log_evidence")
+def _compute_laplace(result: Information | Posterior) -> None:
+    """Ask for the fields that need second derivatives of the model, where that is quick."""
+    found = [result.gaussian, *(mode.retrieval for mode in result.modes)] if isinstance(result, Posterior) else [result]
     deadline = time.monotonic() + _LAPLACE_SECONDS
-    for gaussian in gaussians:
-        _compute(gaussian, *_FIELDS)
-        if isinstance(gaussian, Retrieval) and _laplace_fits(gaussian, deadline):
-            _compute(gaussian, "laplace_cov")
+    for each in found:
+        if (
+            isinstance(each, Retrieval)
+            and np.isfinite(each.cost)
+            and (vars(each).keys() & _LAPLACE_FIELDS or _has_time(each, deadline))
+        ):
+            for name in _LAPLACE_FIELDS:
+                with suppress(UndefinedError):
+                    getattr(each, name)
 
 
-def _compute(result: Any, *fields: str) -> None:
-    for name in fields:
-        # What does not exist, or fails, does so again when it is asked of the loaded result.
-        with suppress(Exception):
-            getattr(result, name)
-
-
-def _laplace_fits(result: Retrieval, deadline: float) -> bool:
-    """Whether the n² calls for second derivatives can be made in time, going by one."""
+def _has_time(result: Retrieval, deadline: float) -> bool:
+    """Whether n² calls of the model can be made in time, going by one."""
     estimate, began = result.estimate, time.monotonic()
     if began > deadline:
         return False
@@ -110,11 +106,14 @@ def load(path: str | PathLike[str]) -> Any:
             if readable.attrs.get("inversa_format", "batch") == "batch":
                 raise InputError(f"{path} was not written by `inversa.save`. Open it with xarray.open_dataset.")
             require_version(readable.attrs, path)
-        whole = xr.load_dataset(path, group=_GROUP, engine="netcdf4", decode_cf=False)
-        graph = json.loads(whole["graph"].values.tobytes())
-        pools = {str(name): variable.values for name, variable in whole.items()}
-        return Decoder(graph["objects"], pools).decode(graph["result"])
+        groups = xr.open_groups(path, engine="netcdf4", decode_timedelta=False)
+        with ExitStack() as closing, np.errstate(all="ignore"):
+            for stored in groups.values():
+                closing.enter_context(stored)
+            return read_result(
+                {name.removeprefix(_PARENT): stored.load() for name, stored in groups.items() if name != "/"}
+            )
     except InputError:
         raise
-    except (OSError, RuntimeError, ValueError, TypeError, LookupError, ImportError) as error:
+    except (OSError, RuntimeError, ValueError, TypeError, LookupError) as error:
         raise InputError(f"{path} is damaged, or is not a result that `inversa.save` wrote: {error}.") from error

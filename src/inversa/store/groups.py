@@ -1,0 +1,97 @@
+"""The groups of a single result's file, and the variables that each may hold. This table is the format."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+Groups = dict[str, xr.Dataset]
+"""A file's groups by their paths."""
+
+# Each variable's dimensions and meaning. On the working scale z, z = offset + transform u defines the coordinates u.
+_VARIABLES: dict[str, dict[str, tuple[str, str]]] = {
+    "block": {
+        "labels": ("entry", "label or position of each element"),
+        "offset": ("entry", "z where u is 0"),
+        "diagonal": ("entry", "the transform, if it is diagonal"),
+        "transform": ("entry coordinate", "the transform"),
+        "centre": ("coordinate", "u at the centre of the prior"),
+        "whitened": ("coordinate", "whether the prior of this u is standard normal"),
+        "lower": ("entry", "lower bound of z"),
+        "upper": ("entry", "upper bound of z"),
+    },
+    "noise": {
+        "index": ("member", "place of each of the group's channels among all"),
+        "scale": ("member", "sd, or other scale, unless it is a function"),
+        "correlation": ("member member_2", "correlation matrix"),
+        "bands": ("lag member", "correlation of each channel with the one that is lag further on"),
+    },
+    "measurement": {
+        "labels": ("measured", "label of each channel"),
+        "y": ("measured", "measurement, NaN where missing"),
+        "scale": ("measured", "fixed scale of the noise, and 1 where it is a function"),
+        "offset": ("unknown", "offset for this measurement, if it is not the prior's"),
+    },
+    "gaussian": {
+        "u": ("coordinate", "state and parameters"),
+        "outputs": ("output", "prediction, followed by the log of the noise's scales if they are functions"),
+        "jacobian": ("unknown output", "derivatives of the outputs by z"),
+        "gradient": ("coordinate", "derivatives of half the cost by u"),
+        "precision": ("coordinate coordinate_2", "Fisher information plus the prior's curvature, in u"),
+        "prior_curvature": ("coordinate", "diagonal of the prior's curvature in u"),
+        "axes": ("axis coordinate", "rows W with W^T W the covariance of u"),
+        "unconstrained": ("axis", "whether nothing constrains this axis"),
+        "derived": ("quantity", "derived quantities, side by side"),
+        "derived_slopes": ("unknown quantity", "their derivatives by the unknowns, in the user's units"),
+        "whitened_jacobian": ("unknown output", "B with B B^T the Fisher information, for a noise of the user's"),
+        "gain": ("state measured", "gain, for a noise of the user's"),
+        "noise_sd": ("measured", "sd of the noise, for a noise of the user's"),
+        "history": ("iteration figure", "cost, distance to the mode, calls and state at each iteration"),
+        "laplace_precision": ("state state_2", "observed curvature"),
+        "laplace_cov": ("state state_2", "its inverse"),
+    },
+    "sample": {
+        "u": ("point coordinate", "points"),
+        "weights": ("point", "their weights, with sum 1"),
+        "values": ("point checked", "state on its working scale, followed by the derived quantities"),
+        "basins": ("point", "number of the mode that the point belongs to"),
+        "groups": ("point", "number of the chain or run, for points that depend on each other"),
+        "log_proposal": ("point", "log of the density that the points were drawn from, times their number"),
+        "diverged": ("point", "whether the trajectory to the point diverged"),
+    },
+    "verdict": {
+        "gaussian_mean": ("checked", "Gaussian answer on the working scale"),
+        "gaussian_sd": ("checked", "its sd"),
+        "measures": ("measure checked", "shift of the mean in sds, ratio of the sds, mass in the 95% interval"),
+        "errors": ("measure checked", "their Monte Carlo errors"),
+        "sd_error": ("checked", "relative Monte Carlo error of the sampled sd"),
+    },
+    "trail": {"start": ("coordinate", "u where the run began")},
+    "calls": {
+        "keys": ("call", "hash of each point that the model was asked about"),
+        "answers": ("call answer", "what it gave there, flattened"),
+    },
+}
+
+
+def group(kind: str, values: dict[str, Any], /, **attrs: Any) -> xr.Dataset:
+    """A group of this kind. Variables and attributes that are None are left out."""
+    table, variables = _VARIABLES[kind], {}
+    for name, value in values.items():
+        if value is not None:
+            variables[name] = xr.Variable(table[name][0].split(), value, {"long_name": table[name][1]})
+    kept = {name: np.int8(value) if isinstance(value, bool) else value for name, value in attrs.items()}
+    return xr.Dataset(variables, attrs={name: value for name, value in kept.items() if value is not None})
+
+
+def values_of(stored: xr.Dataset, name: str) -> Any:
+    """A variable's values, or None if it was left out."""
+    return stored[name].values if name in stored else None
+
+
+def numbered(groups: Groups, path: str) -> list[xr.Dataset]:
+    """The groups `path/0`, `path/1` and so on."""
+    found: list[xr.Dataset] = []
+    while f"{path}/{len(found)}" in groups:
+        found.append(groups[f"{path}/{len(found)}"])
+    return found
