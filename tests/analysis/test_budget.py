@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import scipy.stats
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -116,3 +117,20 @@ def test_a_bound_and_a_failure_are_mentioned():
     assert "At a bound" in str(iv.error_budget(iv.retrieve(problem, -3.0)))
     with pytest.warns(iv.ConvergenceWarning):
         assert "NOT converge" in str(iv.error_budget(iv.retrieve(problem, 90.0, max_iterations=1)))
+
+
+def test_far_more_unknowns_than_channels_with_units_on_the_grid():
+    n, rng = 300, np.random.default_rng(0)
+    k, height = rng.normal(size=(4, n)) / 10, xr.DataArray(np.arange(n) / 10, dims="height", attrs={"units": "km"})
+    model, prior = iv.Model(lambda x: k @ x, jacobian=lambda x: k), iv.Gaussian(np.zeros(n), sd=1.0, coords=height)
+    problem = iv.Problem(model, prior, iv.GaussianNoise(sd=1.0), derived={"column": np.sum})
+    result, gain = iv.retrieve(problem, np.ones(4)), k.T @ np.linalg.inv(k @ k.T + np.eye(4))
+    budget, row = iv.error_budget(result, "column"), gain.sum(axis=0)
+    assert (budget.noise.item(), budget.smoothing.item()) == approx((row @ row, np.sum((row @ k - 1) ** 2)))
+    assert_allclose(iv.validate(result, np.ones(n)).smoothed, gain @ k.sum(axis=1), atol=1e-6)
+    assert iv.select_channels(problem, 2).table.bits[1] == approx(np.log2(1 + np.sum(k**2, axis=1)).max() / 2)
+    again = iv.information(problem.replace(prior=iv.next_prior(result)))
+    kernel = iv.block_kernel(again).to_xarray()
+    assert (
+        kernel.height.units == kernel.true_height.units == iv.error_budget(again, "x").to_xarray().height.units == "km"
+    )

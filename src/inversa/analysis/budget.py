@@ -9,9 +9,8 @@ from ..arrays import Array
 from ..display import Printable, Summary, Table
 from ..errors import UndefinedError
 from ..local.information import Information
-from ..local.quantity import coordinates
-from ..problem.layout import Block
-from .target import Target, caveats, labelled
+from ..problem.layout import Block, Layout
+from .target import Target, caveats, dataset_of, labelled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,14 +97,12 @@ class ErrorBudget(Printable):
 
     def to_xarray(self) -> Any:
         """A `Dataset` of `sd` and `share` along `source`."""
-        import xarray as xr
-
         sd = self.sd
         variables = {
             "sd": labelled(self.block, sd.to_numpy().T, self.block.units, ("source",)),
             "share": labelled(self.block, self.share.to_numpy().T, "1", ("source",)),
         }
-        return xr.Dataset(variables, coordinates([self.block]) | {"source": list(sd)}, {"quantity": self.block.name})
+        return dataset_of(self.block, variables, source=list(sd))
 
 
 def error_budget(result: Information, name: str | None = None) -> ErrorBudget:
@@ -122,8 +119,7 @@ def error_budget(result: Information, name: str | None = None) -> ErrorBudget:
         raise UndefinedError("The prior curves the wrong way at this state, so there is no smoothing error.")
 
     # The prior is independent in each coordinate u, and each leaves the error Ŝ Λ₀^(1/2).
-    root = target.root
-    by_prior = root @ estimate.axes.root[0] * np.sqrt(curvature)
+    by_prior = target.with_coordinates * np.sqrt(curvature)
     own = [block.name for block in problem.state if target.slopes[:, block.span].any()]
     parts = {"noise": _square(target.by_noise)}
     for _, rows, span in estimate.space.parts():
@@ -144,10 +140,10 @@ def error_budget(result: Information, name: str | None = None) -> ErrorBudget:
     labels = sorted(parts, key=lambda label: kinds.index(label.partition(":")[0]))
     single = sum(label.startswith("smoothing") for label in labels) == 1
     parts = {"smoothing" if single and label.startswith("smoothing") else label: parts[label] for label in labels}
-    return ErrorBudget(target.block, target.elements, _square(root), parts, caveats(result))
+    return ErrorBudget(target.block, target.elements, _square(target.root), parts, caveats(result))
 
 
-def _sources(blocks: list[Block], own: list[str], state: Any) -> dict[str, list[Block]]:
+def _sources(blocks: list[Block], own: list[str], state: Layout) -> dict[str, list[Block]]:
     """The blocks of one prior by the label of their part. The quantity's own blocks make one part together."""
     smoothed = [block for block in blocks if block.name in own]
     sources = {f"smoothing: {', '.join(block.name for block in smoothed)}": smoothed} if smoothed else {}

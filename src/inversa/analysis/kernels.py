@@ -9,10 +9,9 @@ from ..arrays import Array
 from ..display import Printable, Summary, Table, listed
 from ..errors import InputError, UndefinedError
 from ..local.information import Information
-from ..local.quantity import coordinates
 from ..problem.layout import Block, Layout
 from .grids import cell_widths, full_width, grid_of
-from .target import Target, caveats, labelled
+from .target import Target, caveats, dataset_of, labelled
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -88,15 +87,12 @@ class BlockKernel(Printable):
 
     def to_xarray(self) -> Any:
         """A `Dataset` with `kernel`, `kernel_<other>`, `dofs` and the measures of each level."""
-        import xarray as xr
-
         variables: dict[str, Any] = {name: labelled(self.block, values) for name, values in self._by_level().items()}
         variables["kernel"] = _rows_by(self.block, self.block, self.matrix, "1")
         for name, values in self.cross.items():
             other = self.unknowns[name]
             variables[f"kernel_{name}"] = _rows_by(self.block, other, values, _ratio(self.block, other))
-        coords = coordinates([self.block]) | _true_coordinates(self.unknowns)
-        return xr.Dataset(variables | {"dofs": self.dofs}, coords, {"quantity": self.block.name})
+        return dataset_of(self.block, variables | {"dofs": self.dofs}, **_true_coordinates(self.unknowns))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -145,15 +141,12 @@ class ColumnKernel(Printable):
 
     def to_xarray(self) -> Any:
         """A `Dataset` with `weights_<block>`, `kernel_<block>` and `normalised_<block>`."""
-        import xarray as xr
-
         variables = {}
         for field in ("weights", "kernel", "normalised"):
             for name, values in getattr(self, field).items():
                 units = "1" if field == "normalised" else _ratio(self.block, self.unknowns[name])
                 variables[f"{field}_{name}"] = _rows_by(self.block, self.unknowns[name], values, units)
-        coords = coordinates([self.block]) | _true_coordinates(self.unknowns)
-        return xr.Dataset(variables, coords, {"quantity": self.block.name})
+        return dataset_of(self.block, variables, **_true_coordinates(self.unknowns))
 
 
 def block_kernel(result: Information, name: str = "x", *, grid: Any = None) -> BlockKernel:
@@ -198,8 +191,9 @@ def _rows_by(estimated: Block, true: Block, values: Array, units: str | None) ->
     return dims, values.reshape(estimated.shape + true.shape), {"units": units} if units else {}
 
 
-def _true_coordinates(unknowns: Layout) -> dict[str, Array]:
-    return {f"true_{dimension}": coords for dimension, coords in coordinates(unknowns).items()}
+def _true_coordinates(unknowns: Layout) -> dict[str, Any]:
+    named = {f"true_{block.dimension}": block for block in unknowns if block.shape and block.coords is not None}
+    return {name: (name, b.coords, {"units": b.coord_units} if b.coord_units else {}) for name, b in named.items()}
 
 
 def _ratio(above: Block, below: Block) -> str | None:

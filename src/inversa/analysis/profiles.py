@@ -13,13 +13,12 @@ from ..display import Printable, Summary, Table, counted, plus_minus, rounded
 from ..errors import InputError, UndefinedError
 from ..local.estimate import Estimate
 from ..local.linearisation import whitened_jacobian
-from ..local.quantity import coordinates
 from ..local.retrieval import POOR_FIT, Retrieval
 from ..problem.labels import is_count, labels_of, matrix, require, vector
 from ..problem.layout import Block
 from ..problem.roots import covariance_root
 from .grids import grid_of, regridding
-from .target import Target, caveats, labelled, require_mode
+from .target import Target, caveats, dataset_of, labelled, require_mode
 
 # Relative to the largest, a spread this small is the error of the Jacobian and not a direction of its own.
 _NEGLIGIBLE = 1e-5
@@ -101,12 +100,10 @@ class Validation(Printable):
 
     def to_xarray(self) -> Any:
         """A `Dataset` of the profiles, their difference and the test."""
-        import xarray as xr
-
         names = ("retrieved", "reference", "smoothed", "difference", "sd")
         variables = {name: labelled(self.block, getattr(self, name), self.block.units) for name in names}
         test = {"chi_square": self.chi_square, "rank": self.rank, "p_value": self.p_value}
-        return xr.Dataset(variables | test, coordinates([self.block]), {"quantity": self.block.name})
+        return dataset_of(self.block, variables | test)
 
 
 def validate(result: Retrieval, profiles: Any, name: str | None = None) -> Validation:
@@ -131,7 +128,7 @@ def validate(result: Retrieval, profiles: Any, name: str | None = None) -> Valid
     # Everything below is on the working scales of the target and of the unknowns.
     space, to_working = estimate.space, estimate.slope / target.scale[:, None]
     kernel, slopes = target.kernel * to_working, target.slopes * to_working
-    by_score = target.root @ estimate.axes.root[0] / target.scale[:, None]
+    by_score = target.with_coordinates / target.scale[:, None]
     offsets, errors = _offsets(estimate, profiles)
     known = np.isfinite(offsets)
 
@@ -145,7 +142,7 @@ def validate(result: Retrieval, profiles: Any, name: str | None = None) -> Valid
     difference = by_noise @ whitened_jacobian(estimate.objective, estimate.point)[1][0] - kernel @ filled
     covered = ~slopes[:, ~known].any(axis=1) if target.block.name in state else np.ones(len(slopes), bool)
     tested, sd = covered & (target.sd > 0), np.where(target.sd > 0, target.sd / target.scale, 1.0)[:, None]
-    flat = unknown[:, curvature == 0] * np.linalg.norm(estimate.axes.root[0], axis=0)[curvature == 0]
+    flat = unknown[:, curvature == 0] * np.sqrt(estimate.axes.variances()[0, curvature == 0])
     chi_square, rank = _test((difference / sd[:, 0])[tested], (root / sd)[tested], (flat / sd)[tested])
 
     def moved(change: Array) -> Array:

@@ -109,7 +109,7 @@ def _relabelled(prior: Any, name: str, old: Problem) -> Any:
     new, before = copy.copy(as_prior(prior)), old.priors[name]
     new.units = new.units or before.units
     if new.coords is None and new.shape == before.shape:
-        new.coords, new.dimension = before.coords, before.dimension
+        new.coords, new.dimension, new.coord_units = before.coords, before.dimension, before.coord_units
     return new
 
 
@@ -152,14 +152,12 @@ def next_prior(result: Retrieval, *, with_parameters: bool = False) -> Any:
         # The posterior is the truncation of a Gaussian whose peak lies beyond the bound.
         z = z - (estimate.axes.root[0] @ estimate.point.gradient[0]) @ root
 
-    def rebuilt(block: Block, **spread: Any) -> Gaussian | LogNormal:
-        coords = None if block.coords is None else {problem.priors[block.name].dimension: block.coords}
-        labels: dict[str, Any] = {"units": block.units, "coords": coords}
+    def rebuilt(block: Block, **spread: Any) -> Any:
+        centre, lower, upper = (values[block.index] for values in (z, space.lower, space.upper))
         if block.logarithmic:
-            return LogNormal(np.exp(z[block.index]), **{f"log_{key}": v for key, v in spread.items()}, **labels)
-        return Gaussian(
-            z[block.index], lower=space.lower[block.index], upper=space.upper[block.index], **spread, **labels
-        )
+            logs = {f"log_{name}": value for name, value in spread.items()}
+            return _relabelled(LogNormal(np.exp(centre), **logs), block.name, problem)
+        return _relabelled(Gaussian(centre, lower=lower, upper=upper, **spread), block.name, problem)
 
     cov = root[:, : layout.size].T @ root[:, : layout.size]
     if single and not is_named(problem.prior):

@@ -1,5 +1,6 @@
 """The quantity that an analysis is about, as a linear function of the unknowns."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from ..arrays import Array
 from ..display import listed
 from ..errors import InputError, UndefinedError
 from ..local.information import Information
+from ..local.quantity import coordinates, with_coordinate_units
 from ..local.retrieval import Retrieval
 from ..problem.layout import Block
 
@@ -27,7 +29,7 @@ class Target:
     def __init__(self, result: Information, name: str | None) -> None:
         require_result(result)
         estimate = self.estimate = result.estimate
-        if not np.isfinite(estimate.point.precision).all():
+        if not np.isfinite(estimate.point.gradient).all():
             raise UndefinedError("The model failed at this state, so there is no linearisation to analyse.")
         if name is None:
             self.block = Block("state", (estimate.n,), None, np.array(result.elements), "element")
@@ -56,15 +58,20 @@ class Target:
             )
         return self
 
-    @property
+    @cached_property
     def root(self) -> Array:
         """(j, size) its change along each axis of the posterior."""
-        return self.slopes @ self.estimate.root[0].T
+        return self.estimate.resolve(self.slopes.T[None])[0].T
 
-    @property
+    @cached_property
+    def with_coordinates(self) -> Array:
+        """(j, size) its posterior covariance with u."""
+        return self.estimate.axes.combine(self.root[None])[0]
+
+    @cached_property
     def by_noise(self) -> Array:
         """(j, width) how its estimate responds to each independent unit of noise: G Sₑ^(1/2)."""
-        return self.root @ (self.estimate.root[0] @ self.estimate.whitened[0])
+        return self.root @ self.estimate.resolve(self.estimate.whitened)[0]
 
     @property
     def kernel(self) -> Array:
@@ -102,6 +109,15 @@ def caveats(result: Information) -> list[str]:
     if result.at_bound.any():
         notes.append(f"At a bound, which this ignores: {listed(list(np.array(result.elements)[result.at_bound]))}.")
     return notes
+
+
+def dataset_of(block: Block, variables: dict[str, Any], **coords: Any) -> Any:
+    """The `Dataset` of an analysis of one quantity."""
+    import xarray as xr
+
+    return with_coordinate_units(
+        xr.Dataset(variables, coordinates([block]) | coords, {"quantity": block.name}), [block]
+    )
 
 
 def labelled(block: Block, values: Array, units: str | None = None, leading: tuple[str, ...] = ()) -> tuple[Any, ...]:

@@ -154,7 +154,10 @@ class Selection(Printable):
         }
         counts = np.arange(len(self.table))
         coords = {"count": counts, "rank": counts[1:], "candidate": self.gains.index.to_numpy()}
-        return xr.Dataset(variables, coords, {"criterion": self.criterion})
+        dataset = xr.Dataset(variables, coords, {"criterion": self.criterion})
+        if units := self._result.channels.coord_units:
+            dataset["channel"].attrs["units"] = dataset["candidate"].attrs["units"] = units
+        return dataset
 
 
 def select_channels(
