@@ -67,3 +67,10 @@ def inversa(capfd):
         return SimpleNamespace(code=code, out=out, err=err, rows=rows)
 
     return run
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """`run` leaves out its report, which takes longer than all the rest."""
+    monkeypatch.setattr("inversa.cli.run.write_report", lambda path, *_, **__: path.write_text("report"))
+    monkeypatch.setattr("inversa.cli.work.Work.details", lambda *_: {})

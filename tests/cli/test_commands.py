@@ -11,7 +11,7 @@ from inversa.cli.arguments import DEMOS
 from inversa.cli.forecast import duration
 
 
-def test_what_new_writes_works_with_every_command(inversa, tmp_path, monkeypatch):
+def test_what_new_writes_works_with_every_command(inversa, no_report, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert inversa("new").code == 0
     assert inversa("check problem.py").code == inversa("check problem.py data.csv").code == 0

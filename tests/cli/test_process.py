@@ -41,7 +41,7 @@ def test_only_json_reaches_standard_output(linear):
 
 
 @posix
-def test_an_interrupted_batch_resumes(linear, inversa, monkeypatch):
+def test_an_interrupted_batch_resumes(linear, inversa, no_report):
     slow = "    time.sleep(0.1 * os.path.exists('slow'))\n"
     Path("problem.py").write_text(
         "import os, time\n" + linear.source.replace("    return gain", slow + "    return gain")
@@ -49,14 +49,13 @@ def test_an_interrupted_batch_resumes(linear, inversa, monkeypatch):
     Path("data.csv").write_text("gain,a,b,c\n" + "".join(f"{gain},0.5,1.25,1.5\n" for gain in range(1, 31)))
     Path("slow").touch()
     with subprocess.Popen([*COMMAND, *RUN], stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not Path("out/inversa-unfinished/batch.zarr").exists():
+        while process.poll() is None and not Path("out/inversa-unfinished/batch.zarr/status/0").exists():
             time.sleep(0.05)
         process.send_signal(signal.SIGINT)
         error = process.communicate(timeout=30)[1]
     assert process.returncode == 130 and "goes on from here" in error and "Traceback" not in error
 
     Path("slow").unlink()
-    monkeypatch.setattr("inversa.cli.run.write_report", lambda path, *_, **__: path.touch())
     resumed = inversa(" ".join(RUN))
     assert resumed.code == 0 and "Resuming" in resumed.err and not Path("out/inversa-unfinished").exists()
     assert_allclose([row["x"] for row in resumed.rows], [linear.answer(gain) for gain in range(1, 31)], atol=1e-5)

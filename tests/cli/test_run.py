@@ -10,15 +10,9 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
-from inversa.cli import run, work
+from inversa.cli import work
 
 OE = "run problem.py data.csv -o out --method oe"
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    """Drawing takes longer than all the rest."""
-    monkeypatch.setattr(run, "write_report", lambda path, *_, **__: path.write_text("report"))
 
 
 quick = pytest.mark.usefixtures("linear", "no_report")
