@@ -203,6 +203,15 @@ def test_a_dask_scheduler(inversa, linear):
     assert_allclose([row["x"] for row in done.rows], linear.x, atol=1e-5)
 
 
+@pytest.mark.parametrize("method", ["oe", "auto"])
+def test_one_sounding_that_fails_still_gets_its_files(inversa, linear, method):
+    Path("problem.py").write_text(linear.source.replace("gain * K @ x", "np.full(3, np.nan)"))
+    Path("data.csv").write_text("gain,a,b,c\n1,0.5,1.25,1.5\n")
+    failed = inversa(f"run problem.py data.csv --method {method} --json")
+    assert failed.code == 1 and "No answer for data.csv, line 2" in failed.err
+    assert not failed.rows[0]["converged"] and len(contents()) == 3
+
+
 @quick
 def test_an_address_that_is_none(inversa):
     pytest.importorskip("distributed")
@@ -218,6 +227,7 @@ def test_an_address_that_is_none(inversa):
         ("import numpy as np", "import absent_package", "problem.py, line 1: ModuleNotFoundError"),
         ("gain * K @ x", "gain * Q @ x", "problem.py, line 8: NameError: name 'Q'"),
         ("gain * K @ x", "gain * x", "shape (2,) where (3,) is needed"),
+        ("gain * K @ x", "__import__('os')._exit(1)", "problem.py: The model ended the process"),
         ("sd=0.5", "sd=-0.5", "problem.py, line 14: `sd` of GaussianNoise must be positive"),
         ("problem = ", "mine = ", "does not define `problem`. Rename 'mine'"),
         ("K = ", "raise SystemExit(0)\nK = ", "problem.py, line 4: the code calls exit(0)"),
@@ -227,7 +237,9 @@ def test_an_address_that_is_none(inversa):
 def test_a_mistake_in_the_problem_gets_one_line_and_leaves_nothing(inversa, linear, old, new, message):
     Path("problem.py").write_text(linear.source.replace(old, new))
     refused = inversa(OE)
-    assert refused.code == 2 and message in refused.err and refused.err.count("\n") == 1
+    # A progress bar may come first.
+    said = refused.err.partition("inversa: error: ")[2]
+    assert refused.code == 2 and message in said and said.count("\n") == 1
     assert not list(Path().glob("out/*"))
 
 

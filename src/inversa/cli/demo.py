@@ -48,7 +48,7 @@ def _tour(out: TextIO) -> None:
     posterior = iv.infer(problem, y, progress=False)
     show("1. The square: y = x² is measured as 9.5 ± 0.5, and the prior is x = 2 ± 2. `infer` says:", posterior)
 
-    gaussian, chains = posterior.gaussian, iv.infer(problem, y, method="mcmc", progress=False)
+    gaussian, chains = posterior.gaussian, iv.infer(problem, y, method="mcmc", ess=400, progress=False)
     rows = [["optimal estimation", plus_minus(gaussian.x[0], gaussian.sd[0]), "missed", f"{gaussian.calls:,}"]]
     for name, sampled in (("infer", posterior), ("plain MCMC", chains)):
         negative = sum(mode.weight for mode in sampled.modes if mode.x[0] < 0)

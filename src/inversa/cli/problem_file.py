@@ -3,6 +3,7 @@
 import importlib.util
 import re
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,6 +16,10 @@ import cloudpickle
 from ..display import listed
 from ..errors import InputError
 from ..problem.problem import Problem
+from ..problem.workers import WorkerDiedError
+
+# Python and inversa may lie below the problem's folder, as they do if that is the home folder.
+_NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1])
 
 
 class ProblemFile(NamedTuple):
@@ -47,6 +52,8 @@ def loaded(path: Path) -> Iterator[ProblemFile]:
             yield ProblemFile(path, problem, names)
         except SystemExit as error:
             raise InputError(f"{_place(error, path) or path}: the code calls exit({error.code!r}).") from error
+        except WorkerDiedError as error:
+            raise InputError(f"{path}: {error}") from error
         except Exception as error:
             if place := _place(error, path):
                 raise InputError(f"{place}: {_described(error)}") from error
@@ -115,8 +122,8 @@ def _place(error: BaseException, path: Path) -> str | None:
     folder = path.resolve().parent
     lines = re.findall(r'File "([^"\n]+)", line (\d+)', "".join(traceback.format_exception(error)))
     for name, line in reversed(lines):
-        file = Path(name)
-        installed = "site-packages" in file.parts or file.is_relative_to(Path(__file__).parents[1])
+        file = Path(name).resolve()
+        installed = "site-packages" in file.parts or any(map(file.is_relative_to, _NOT_THE_USERS))
         if file.is_relative_to(folder) and file.suffix.lower() == ".py" and not installed:
             return f"{path if file == path.resolve() else path.parent / file.relative_to(folder)}, line {line}"
     return None

@@ -83,7 +83,7 @@ class Work:
             elif 5 * self.problem.unknowns.size < affordable:
                 result = iv.retrieve(self.problem, y, inputs=inputs)
             if result is not None:
-                details[f"{why}: {self.soundings.name(i)} of {self.options.data.name}"] = result
+                details[f"{why}: {batch.name_of(i)}, at {self.soundings.name(i)} of the data"] = result
         return details
 
     def _call_seconds(self, i: int) -> float:
