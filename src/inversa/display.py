@@ -66,20 +66,19 @@ class Printable:
         return self.summary().html()
 
 
-def rounded(value: float, sd: float) -> str:
-    """A value to the second significant digit of its uncertainty."""
+def rounded(value: float, sd: float, like: float | None = None) -> str:
+    """A value to the second significant digit of its uncertainty, with an exponent if it (or `like`) needs one."""
     if not (math.isfinite(value) and 0 < sd < math.inf):
         return f"{value:.6g}"
     last = math.floor(math.log10(sd)) - 1
-    size = math.floor(math.log10(max(abs(value), sd)))
-    if -5 < size < 7:
+    if -5 < math.floor(math.log10(max(abs(value if like is None else like), sd))) < 7 and last > -11:
         return f"{value:z.{max(-last, 0)}f}"
-    return f"{value:z.{min(size - last, 16)}e}"
+    return f"{value:z.{min(math.floor(math.log10(max(abs(value), sd))) - last, 16)}e}"
 
 
 def plus_minus(value: float, sd: float) -> str:
     """`3.080 ± 0.081`."""
-    return f"{rounded(value, sd)} ± {rounded(sd, sd)}"
+    return f"{rounded(value, sd)} ± {rounded(sd, sd, value if math.isfinite(value) else None)}"
 
 
 def listed(names: Sequence[object], most: int = 6) -> str:

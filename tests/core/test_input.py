@@ -64,7 +64,7 @@ def test_the_printed_result():
         "  x  3.080 ± 0.081  m      2.0 ± 2.0  1.00",
         "",
         "The data give 0.9984 of 1 degrees of freedom, and 4.624 bits.",
-        "The cost is 0.29231 on 1 degree of freedom (p = 0.59), which is an acceptable fit.",
+        "The cost is 0.29231, and the fit test gives p = 0.59 on 1 degree of freedom, which is acceptable.",
         "This is the local Gaussian answer. `infer` checks whether it is true.",
     ]
 

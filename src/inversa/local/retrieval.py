@@ -178,10 +178,10 @@ class Retrieval(Information):
         cost = f"The cost is {self.cost:.5g}"
         if np.isnan(self.p_value):
             return f"{cost}. The fit cannot be tested."
-        test = f"{cost} on {counted(self.degrees_of_freedom, 'degree')} of freedom (p = {self.p_value:.2g})"
+        test = f"the fit test gives p = {self.p_value:.2g} on {counted(self.degrees_of_freedom, 'degree')} of freedom"
         if self.p_value < POOR_FIT:
-            return f"Poor fit. {test}: the model, the noise or the prior is wrong, or this is not the best mode."
-        return f"{test}, which is an acceptable fit."
+            return f"Poor fit. {cost}, and {test}: the model, noise or prior is wrong, or this is not the best mode."
+        return f"{cost}, and {test}, which is acceptable."
 
     def summary(self) -> Summary:
         effort = f"{counted(self.iterations, 'iteration')} and {counted(self.calls, 'model call')}"
