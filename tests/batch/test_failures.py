@@ -14,7 +14,7 @@ import tqdm
 import inversa as iv
 from inversa import Status
 from inversa.batch import tally
-from inversa.problem.workers import WorkerDiedError
+from inversa.processes import WorkerDiedError
 from tests.batch.problems import DECAY, PRIOR, TIMES, TROUBLED, assert_same, decay, decays, troubles
 
 ECHO = iv.Problem(lambda x: x, iv.Flat(1.0), iv.GaussianNoise(sd=1))
@@ -187,4 +187,4 @@ def test_progress_shows_the_rate_and_the_failures(monkeypatch, capsys):
     batch = iv.retrieve_many(TROUBLED, decays(50), **arguments)
     out, err = capsys.readouterr()
     assert not out and "soundings/s, 2 failed" in err
-    assert err.endswith(batch.summary + "\n") and batch.summary == "50 soundings: 48 CONVERGED, 2 MODEL_FAILED."
+    assert batch.summary == "50 soundings: 48 CONVERGED, 2 MODEL_FAILED."

@@ -92,6 +92,17 @@ def test_a_stopped_run_resumes_and_leaves_no_worker(stop, tmp_path):
     np.testing.assert_array_equal(after.area[done], before.area[done])
 
 
+def test_ctrl_c_just_as_the_store_appears(tmp_path, monkeypatch):
+    def interrupted(self, **options):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        here(DECAY, YS, store=tmp_path / "s")
+    assert xr.open_zarr(tmp_path / "s").converged[0]
+
+
 def test_only_what_is_pending_is_done_again(tmp_path):
     log = tmp_path / "log"
 

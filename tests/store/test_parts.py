@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from inversa.processes.digest import Digest
 from inversa.store.boxes import boxes
-from inversa.store.fingerprint import Digest
 
 SCRIPT = """
 import dataclasses, functools

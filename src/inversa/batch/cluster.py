@@ -1,15 +1,20 @@
 """Runs chunks on a Dask cluster. Only a call with `client=` imports this module."""
 
+import threading
 import time
 import uuid
 from concurrent.futures import CancelledError, Future
+from contextlib import nullcontext
 from typing import Any
 
 import distributed
 
+from ..processes.parcel import Parcel, call
 from .chunk import Chunk
 from .job import Outcome
-from .parcel import Parcel, run
+
+# A NumPy model may reuse its arrays, so the threads of a worker take turns.
+_TURN = threading.Lock()
 
 
 class Cluster:
@@ -45,7 +50,9 @@ class Cluster:
             if self._running.pop(key, None):
                 distributed.Event(key, self._client).clear()
 
-        task = self._running[key] = self._client.submit(_FirstAttempt(key, chunk), self._parcel, key=key)
+        task = self._running[key] = self._client.submit(
+            _FirstAttempt(key, chunk, self._threaded), self._parcel, key=key
+        )
         task.add_done_callback(finish)
         return result
 
@@ -58,12 +65,13 @@ class Cluster:
 class _FirstAttempt:
     """A chunk's task. Dask repeats a task whose worker died, but a model that kills would take one after another."""
 
-    def __init__(self, key: str, chunk: Chunk) -> None:
-        self._key, self._chunk = key, chunk
+    def __init__(self, key: str, chunk: Chunk, threaded: bool) -> None:
+        self._key, self._chunk, self._threaded = key, chunk, threaded
 
     def __call__(self, parcel: Parcel) -> Outcome | None:
-        attempted = distributed.Event(self._key)
-        if attempted.is_set():
-            return None
-        attempted.set()
-        return run(Parcel(*parcel), self._chunk)
+        with nullcontext() if self._threaded else _TURN:
+            attempted = distributed.Event(self._key)
+            if attempted.is_set():
+                return None
+            attempted.set()
+            return call(parcel, self._chunk)

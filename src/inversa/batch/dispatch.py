@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from ..local.status import Status
-from ..problem.workers import WorkerDiedError
+from ..processes import WorkerDiedError
 from .agenda import Agenda
 from .job import Job, Outcome, describe
 from .runners import Runner

@@ -1,8 +1,8 @@
 """One call of `retrieve_many` or `infer_many`, from its job to its dataset."""
 
-import multiprocessing
 import os
 import warnings
+from collections.abc import Iterator
 from contextlib import closing
 from numbers import Integral
 from pathlib import Path
@@ -13,20 +13,22 @@ import xarray as xr
 
 from ..errors import ConvergenceWarning, InputError, ReliabilityWarning
 from ..local.status import Status
+from ..processes import can_start_workers
+from ..processes.digest import Digest
+from ..processes.parcel import pack
 from ..store.batches import BatchStore
-from ..store.fingerprint import Digest, fingerprint
+from ..store.fingerprint import fingerprint
 from ..store.schema import Schema
 from .agenda import Agenda
 from .dataset import schema_of, with_reasons
 from .dispatch import dispatch, unless_all_fail
-from .job import Job
+from .job import Job, Outcome
 from .memory import Memory
-from .parcel import pack
 from .resume import require_same_answers
 from .runners import Here, Processes, Runner, Threads
 from .sameness import if_same_here
 from .soundings import Soundings
-from .tally import Tally
+from .tally import COUNTED, Tally
 
 _TASK_BYTES = 2**22
 
@@ -36,30 +38,21 @@ def run_batch(job: Job, soundings: Soundings, store: Any, client: Any, workers: 
     _require_places(store, client, workers)
     schema = schema_of(job, soundings.frame)
     sink = Memory(schema) if store is None else _open_store(store, job, soundings, schema)
+    earlier = sink if isinstance(sink, BatchStore) and sink.resumed else None
     with closing(sink):
-        earlier = {name: sink.read(name) for name in ("status", "gaussian_ok", "reliable") if name in schema.columns}
-        tally, waiting = Tally(schema.count, earlier, progress), earlier["status"] == Status.PENDING
-        resumed = isinstance(sink, BatchStore) and sink.resumed
-        if waiting.any() or (isinstance(sink, BatchStore) and sink.captured_differs):
+        counted = {name: sink.read(name) for name in COUNTED if name in schema.columns}
+        tally, waiting = Tally(schema.count, counted, progress), counted["status"] == Status.PENDING
+        if waiting.any() or (earlier and earlier.captured_differs):
             with closing(tally), closing(_runner(job, soundings.count, client, workers)) as runner:
-                if resumed:
-                    require_same_answers(sink, job, soundings, runner)  # type: ignore[arg-type]
+                if earlier:
+                    require_same_answers(earlier, job, soundings, runner)
                 agenda = Agenda(waiting, job.step, _TASK_BYTES // max(soundings.nbytes, schema.nbytes), job.least)
                 batches = dispatch(job, soundings, agenda, runner)
                 if isinstance(runner, Processes) and not runner.parcel.whole:
                     batches = if_same_here(job, soundings, batches)
                 if tally.failed == tally.done:
                     batches = unless_all_fail(job, soundings, agenda, batches)
-                try:
-                    for finished in batches:
-                        for outcome in finished:
-                            sink.write(outcome.start, with_reasons(outcome))
-                            tally.add(outcome.columns)
-                        sink.flush(when_due=True)
-                        tally.show()
-                except KeyboardInterrupt as interrupt:
-                    _keep_finished(interrupt, sink)
-                    raise
+                _collect(batches, sink, tally)
 
     if tally.failed:
         message = f"Not all converged: see `status` and `reason`. {tally.summary()}"
@@ -93,18 +86,16 @@ def _runner(job: Job, count: int, client: Any, workers: int | None) -> Runner:
     """A NumPy model runs in processes even for a small batch, since nothing else survives one that crashes."""
     compiled = job.problem.forward.backend == "jax"
     cores = loky.cpu_count() if workers is None else workers
-    if client is None and (not cores or multiprocessing.current_process().daemon):
+    if client is None and not (cores and (compiled or can_start_workers())):
         return Here(job)
     if client is None and compiled:
         return Threads(job, cores) if min(cores, count / job.least) > 1 else Here(job)
     try:
-        parcel = pack(job)
-    except Exception as error:
+        parcel = pack(job.run)
+    except InputError:
         if client is None and workers is None:
             return Here(job)
-        raise InputError(
-            f"To reach its workers the problem must travel by cloudpickle, and it does not: {error}."
-        ) from error
+        raise
     if client is None:
         return Processes(parcel, cores)
     from .cluster import Cluster
@@ -112,9 +103,18 @@ def _runner(job: Job, count: int, client: Any, workers: int | None) -> Runner:
     return Cluster(client, parcel, threaded=compiled)
 
 
-def _keep_finished(interrupt: KeyboardInterrupt, sink: Memory | BatchStore) -> None:
-    if isinstance(sink, BatchStore):
-        interrupt.add_note(f"What was finished is in {sink.path}. The same call goes on from there.")
-    else:
-        interrupt.dataset = sink.dataset()  # type: ignore[attr-defined]
-        interrupt.add_note("What was finished is in sys.last_value.dataset. A run with `store` can be resumed.")
+def _collect(batches: Iterator[list[Outcome]], sink: Memory | BatchStore, tally: Tally) -> None:
+    try:
+        for finished in batches:
+            for outcome in finished:
+                sink.write(outcome.start, with_reasons(outcome))
+                tally.add(outcome.columns)
+            sink.flush(when_due=True)
+            tally.show()
+    except KeyboardInterrupt as interrupt:
+        if isinstance(sink, BatchStore):
+            interrupt.add_note(f"What was finished is in {sink.path}. The same call goes on from there.")
+        else:
+            interrupt.dataset = sink.dataset()  # type: ignore[attr-defined]
+            interrupt.add_note("What was finished is in sys.last_value.dataset. A run with `store` can be resumed.")
+        raise

@@ -13,7 +13,7 @@ from ..problem.labels import order
 from ..problem.noise import PoissonNoise
 from ..problem.priors import Gaussian, LogNormal
 from ..problem.problem import Problem
-from ..store.fingerprint import Digest
+from ..processes.digest import Digest
 from .chunk import Chunk, require_usable
 from .fields import Field, field, measurements
 

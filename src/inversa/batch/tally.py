@@ -13,6 +13,8 @@ from ..store.schema import Columns
 
 _QUIET_SECONDS = 2.0
 _VERDICTS = ("gaussian_ok", "reliable")
+#: The variables that a tally counts.
+COUNTED = ("status", *_VERDICTS)
 
 
 class Tally:
@@ -57,11 +59,10 @@ class Tally:
         self._bar.update(self.done - self._bar.n)
 
     def close(self) -> None:
-        """Leave the summary under the bar, if there was one."""
+        """Leave the bar, if there was one, at its last state."""
         if self._bar is not None:
             self.show()
             self._bar.close()
-            print(self.summary(), file=sys.stderr)
 
     def summary(self) -> str:
         """`1,000 soundings: 998 CONVERGED, 2 MODEL_FAILED.`"""

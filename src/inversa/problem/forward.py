@@ -1,15 +1,18 @@
 """Evaluates the forward model on a batch of states, however it is written, and counts the calls."""
 
-import multiprocessing
-from typing import TYPE_CHECKING
+import traceback
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..arrays import Array
+from ..processes import WorkerDiedError, can_start_workers
 from .binding import Binding, row_of, rows_of
 from .calls import Expected, Failures, call_each, call_together
 from .problem import Problem
-from .workers import WorkerDiedError, run_in_workers
 
 if TYPE_CHECKING:
     from .compiled import CompiledModel
@@ -31,6 +34,7 @@ class Forward:
     def __init__(self, problem: Problem, size: int, max_calls: float | None = None) -> None:
         self.problem, self.max_calls, self.calls = problem, max_calls, 0
         self.workers = problem.forward.workers
+        self._parcels: dict[Binding, Any] = {}
         self._prediction = Expected((size,), problem.noise.channels, problem.state)
         self.compiled: CompiledModel | None = None
         if problem.forward.backend == "jax":
@@ -66,7 +70,7 @@ class Forward:
         self, binding: Binding, x: Array, inputs: dict[str, Array], expected: Expected
     ) -> tuple[Array, Failures]:
         vectorized = self.problem.forward.vectorized
-        spread = self.workers > 1 and len(x) > 1 and not multiprocessing.current_process().daemon
+        spread = self.workers > 1 and len(x) > 1 and can_start_workers()
         if not (vectorized or spread):
             self.spend(len(x) if binding is self.problem.predict else 0)
             return call_each(binding, x, inputs, expected)
@@ -86,7 +90,7 @@ class Forward:
             self.spend(sum(part.stop - part.start for part in parts) if binding is self.problem.predict else 0)
             arguments = [(x[part], rows_of(inputs, part)) for part in parts]
             if spread:
-                results = list(run_in_workers(self.workers, call, binding, expected, arguments))
+                results = self._in_workers(call, binding, expected, arguments)
             else:
                 results = [call(binding, *argument, expected) for argument in arguments]
             for part, result in zip(parts, results, strict=True):
@@ -94,21 +98,43 @@ class Forward:
                 if size > 1 and (result is None or (vectorized and result[1])):
                     pending += [slice(part.start, part.start + size // 2), slice(part.start + size // 2, part.stop)]
                     continue
-                result = result or self._alone(binding, x[part], rows_of(inputs, part), expected)
+                result = result or (
+                    np.full((1, *expected.shape), np.nan),
+                    {0: WorkerDiedError("the model killed its process")},
+                )
                 if size == len(x):
                     return result
                 values[part] = result[0]
                 failures.update({part.start + row: error for row, error in result[1].items()})
         return values, failures
 
-    def _alone(
-        self, binding: Binding, x: Array, inputs: dict[str, Array], expected: Expected
-    ) -> tuple[Array, Failures]:
-        """Try one state again with no other in flight, to learn whether it is the one that kills its worker."""
-        self.spend(binding is self.problem.predict)
-        call = call_together if self.problem.forward.vectorized else call_each
-        (result,) = run_in_workers(self.workers, call, binding, expected, [(x, inputs)])
-        return result or (np.full((1, *expected.shape), np.nan), {0: WorkerDiedError("the model killed its process")})
+    def _in_workers(
+        self,
+        call: Callable[..., Any],
+        binding: Binding,
+        expected: Expected,
+        parts: list[tuple[Array, dict[str, Array]]],
+    ) -> list[tuple[Array, Failures] | None]:
+        """The result of `call` on each part, a pair of states and inputs. It is None for one that killed its worker."""
+        from ..processes.parcel import pack
+        from ..processes.pool import Pool
+
+        if binding not in self._parcels:
+            self._parcels[binding] = pack(partial(_portably, call, binding, expected))
+        with closing(Pool(self._parcels[binding], self.workers)) as pool:
+            return [future.result() for future in [pool.submit(*part) for part in parts]]
+
+
+def _portably(
+    call: Callable[..., Any], binding: Binding, expected: Expected, x: Array, inputs: dict[str, Array]
+) -> tuple[Array, Failures]:
+    """A call in a worker. Its failures are exceptions that are sure to unpickle, with the traceback as a note."""
+    with np.errstate(all="ignore"):
+        values, failures = call(binding, x, inputs, expected)
+    for row, error in failures.items():
+        failures[row] = RuntimeError(f"{type(error).__name__}: {error}")
+        failures[row].add_note("".join(traceback.format_exception(error)))
+    return values, failures
 
 
 def count_channels(problem: Problem, x: Array, inputs: dict[str, Array]) -> int:

@@ -53,12 +53,12 @@ class BatchStore:
         self._lock = filelock.FileLock(path / "status" / ".lock")
         self._buffer: dict[int, Columns] = {}
         self._buffered, self._due = 0, 0.0
-        self.resumed = path.exists() and not (path.is_dir() and not any(path.iterdir()))
-        self.captured_differs = False
+        self.resumed, self.captured_differs = self._exists(), False
         if self.resumed:
-            self._require_same_run()
-            self._claim()
             self._open()
+
+    def _exists(self) -> bool:
+        return self.path.exists() and not (self.path.is_dir() and not any(self.path.iterdir()))
 
     def refusal(self, parts: list[str]) -> InputError:
         """The error for a store that differs from this run in these parts."""
@@ -84,15 +84,16 @@ class BatchStore:
         self.captured_differs = bool(differing)
 
     def _open(self) -> None:
-        group = zarr.open_group(self.path, mode="r+", zarr_format=2)
-        self._arrays = {name: group[name] for name in self._schema.columns}
-
-    def _claim(self) -> None:
-        """Keep other runs from writing until `close`. The claim ends with this process, however that ends."""
+        """Create it if need be, and keep other runs out until `close`, or until this process ends in any way."""
+        if not self._exists():
+            self._create()
+        self._require_same_run()
         try:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
             raise InputError(f"Another run is writing to {self.path}. Wait for it, or give another `store`.") from None
+        group = zarr.open_group(self.path, mode="r+", zarr_format=2)
+        self._arrays = {name: group[name] for name in self._schema.columns}
 
     def _create(self) -> None:
         schema, target = self._schema, self.path.resolve()
@@ -119,8 +120,6 @@ class BatchStore:
             draft.replace(target)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-        self._claim()
-        self._open()
 
     def read(self, name: str, start: int = 0, stop: int | None = None) -> Array:
         """One variable for a run of soundings, by default all."""
@@ -141,7 +140,7 @@ class BatchStore:
             return
         try:
             if not self._arrays:
-                self._create()
+                self._open()
             runs = _joined(self._buffer)
             for name in sorted(self._arrays, key=lambda name: (name == "status", name == "converged")):
                 for start, parts in runs.items():
@@ -168,12 +167,12 @@ class BatchStore:
         try:
             self.flush()
         finally:
-            self._lock.release()
+            self._lock.release(force=True)
 
     def dataset(self) -> xr.Dataset:
         """The results: in memory if they are small, and otherwise read from the store as they are used."""
         if not self._arrays:
-            self._create()
+            self._open()
             self.close()
         dataset = xr.open_dataset(self.path, engine="zarr", consolidated=True, decode_timedelta=False)
         dataset = dataset[list(self._schema.columns)].assign_coords(self._schema.coords).drop_encoding()

@@ -1,0 +1,52 @@
+"""What a worker process sees of the code that was sent to it."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import pytest
+
+import inversa as iv
+from inversa.processes.parcel import pack
+from inversa.processes.pool import Pool
+
+SCRIPT = """
+import functools
+import inversa as iv
+
+@functools.cache
+def table(n):
+    return 1.0 if n == 0 else 2 * table(n - 1)
+
+problem = iv.Problem(iv.Model(lambda x: table(2) * x, workers=2), iv.Flat([1.0, 1.0]), iv.GaussianNoise(sd=1))
+print(*iv.retrieve(problem, [8.0, 12.0]).x.round(4))
+"""
+
+
+def test_a_script_needs_no_guard_and_may_cache(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("2.0 3.0\n", "")
+
+
+def test_a_setting_changed_in_the_users_module_reaches_the_workers(tmp_path, monkeypatch):
+    (tmp_path / "tuned_model.py").write_text("FACTOR = 1.0\ndef forward(x):\n    return FACTOR * x\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    import tuned_model
+
+    problem = iv.Problem(iv.Model(tuned_model.forward, workers=2), iv.Flat([1.0, 1.0]), iv.GaussianNoise(sd=1))
+    for factor in (2.0, 4.0):
+        tuned_model.FACTOR = factor
+        assert iv.retrieve(problem, [8.0, 8.0]).sd == pytest.approx(1 / factor, rel=1e-5)
+
+
+def test_a_worker_that_died_while_idle_is_replaced():
+    with closing(Pool(pack(os.getpid), 2)) as pool:
+        first = pool.submit().result()
+        os.kill(first, signal.SIGKILL)
+        while not pool._free[-1]._executor._flags.broken:
+            time.sleep(0.01)
+        assert pool.submit().result() not in (None, first)
