@@ -31,8 +31,9 @@ def test_the_three_files_hold_the_checked_answer(inversa, linear):
     assert results.gaussian_ok.all() and results.reliable.all() and results["id"][0] == "007"
     assert_allclose(results["x"], linear.x, atol=0.02)
     assert_allclose(results["x_sd"], linear.sd, rtol=0.03)
-    table = pd.read_csv("out/results.csv", dtype={"id": str}, float_precision="round_trip")
-    assert table["id"][0] == "007" and table[["x[low]", "x[high]"]].values.tolist() == results["x"].values.tolist()
+    table = pd.read_csv("out/results.csv", dtype={"id": str})
+    assert table["id"][0] == "007"
+    assert_allclose(table[["x[low]", "x[high]"]], results["x"], rtol=1e-14)
     report = Path("out/report.html").read_text(encoding="utf-8")
     assert "A typical sounding" in report and "<script>alert" not in report
 

@@ -16,7 +16,7 @@ import cloudpickle
 from ..display import listed
 from ..errors import InputError
 from ..problem.problem import Problem
-from ..processes.__init__ import WorkerDiedError
+from ..processes import WorkerDiedError
 
 # Python and inversa may lie below the problem's folder, as they do if that is the home folder.
 _NOT_THE_USERS = (Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[1])
