@@ -32,12 +32,12 @@ class Outcome:
         return self.posterior.reliable and self.error < 0.2
 
 
-def examine(seed):
+def examine(seed, **options):
     """Run `infer` on the problem with this number, and hold it against the exact answer."""
     case = animal(seed)
     with warnings.catch_warnings(), np.errstate(over="ignore"):
         warnings.simplefilter("ignore", iv.InversaWarning)
-        posterior = iv.infer(case.problem, case.y, seed=seed, progress=False)
+        posterior = iv.infer(case.problem, case.y, seed=seed, progress=False, **options)
 
     def errors(mean, sd):
         return np.abs((mean - case.mean) / case.sd).max(), np.abs(sd / case.sd - 1).max()

@@ -21,6 +21,7 @@ from .examine import DEFAULT_BUDGET, Examination, require_options
 from .journal import Journal
 from .ledger import Ledger
 from .result import Posterior, Trail
+from .sample import Sample
 
 
 def infer(
@@ -59,30 +60,35 @@ def infer(
         KeyboardInterrupt: On Ctrl-C, with the result so far as its attribute `posterior`, which can be resumed.
     """
     require_problem(problem)
-    require_options(method, ess, max_calls, seed)
+    require_options(method, ess, max_calls, seed, problem)
     objective = Objective(problem, problem.measurement(y, inputs), max_calls=max_calls or DEFAULT_BUDGET)
     trail = Trail(seed, problem.coordinates(start, "`start`"), {}) if resume is None else _trail_of(resume, objective)
     journal = Journal(trail.entries)
-    ledger = Ledger(objective, journal, progress)
+    ledger, descent = Ledger(objective, journal, progress), _Descent(objective, trail.start)
+    examination = None
 
-    def conclude(sample: Any) -> Posterior:
+    def examined(solution: Solution) -> Examination:
+        gaussian = Retrieval(objective, solution, descent.iterates)
+        raise_if_bug(gaussian)
+        if resume is not None and resume.gaussian.converged:
+            gaussian.calls, gaussian.history = resume.gaussian.calls, resume.gaussian.history
+        return Examination(ledger, gaussian, solution, ess=ess, seed=trail.seed, quick=False)
+
+    def concluded(examination: Examination, sample: Sample) -> Posterior:
         result = examination.conclude(sample)
         result.trail = trail._replace(entries=journal.entries())
         return result
 
     try:
-        gaussian, solution = _retrieve(ledger, trail.start)
-        if resume is not None and resume.gaussian.converged:
-            gaussian = resume.gaussian
-        examination = Examination(ledger, gaussian, solution, ess=ess, seed=trail.seed, quick=False)
-        try:
-            result = conclude(examination.sample(method))
-        except KeyboardInterrupt as interrupt:
-            objective.forward.max_calls = ledger.calls
-            reason = f"It was interrupted while {ledger.stage}. To go on, pass this result as `resume`."
-            interrupt.posterior = conclude(examination.cut_short(reason))  # type: ignore[attr-defined]
-            interrupt.add_note("To go on, call infer again with resume=sys.last_value.posterior.")
-            raise
+        examination = examined(descent.solve(ledger.recorded))
+        result = concluded(examination, examination.sample(method))
+    except KeyboardInterrupt as interrupt:
+        objective.forward.max_calls = ledger.calls
+        examination = examination or examined(descent.so_far())
+        reason = f"It was interrupted while {ledger.stage}. To go on, pass this result as `resume`."
+        interrupt.posterior = concluded(examination, examination.cut_short(reason))  # type: ignore[attr-defined]
+        interrupt.add_note("To go on, call infer again with resume=sys.last_value.posterior.")
+        raise
     finally:
         ledger.close()
         # The retrievals in the result call the model when asked for their Laplace covariance.
@@ -92,50 +98,63 @@ def infer(
     return result
 
 
-def _retrieve(ledger: Ledger, start: Array) -> tuple[Retrieval, Solution]:
-    """What `retrieve` gives, or its last state if the budget ends first."""
-    objective, iterates = ledger.objective, []
-    with np.errstate(all="ignore"):
-        last = linearise(objective, start, np.full((1, objective.likelihood.width), np.nan))
+class _Descent:
+    """The search that `retrieve` makes, which has a last state wherever it is stopped."""
 
-        def watch(point: Point) -> None:
-            nonlocal last
-            if last.u is not point.u or not iterates:
-                iterates.append(Iterate(point.u, point.cost, point.decrement, ledger.calls))
-            last = point
+    def __init__(self, objective: Objective, start: Array) -> None:
+        self._objective, self._start = objective, start
+        self._last: Point | None = None
+        self.iterates: list[Iterate] = []
 
+    def solve(self, recorded: Objective) -> Solution:
         try:
-            solution = solve(ledger.recorded, start, Settings(watch=watch))
+            return solve(recorded, self._start, Settings(watch=self._watch))
         except BudgetExhausted:
-            steps = np.array([max(len(iterates) - 1, 0)])
-            solution = Solution(last, np.array([Status.MAX_ITERATIONS]), steps, posterior_axes(objective, last))
-    gaussian = Retrieval(objective, solution, iterates)
-    raise_if_bug(gaussian)
-    return gaussian, solution
+            return self.so_far()
+
+    @np.errstate(all="ignore")
+    def so_far(self) -> Solution:
+        objective, steps = self._objective, max(len(self.iterates) - 1, 0)
+        point = self._last or linearise(objective, self._start, np.full((1, objective.likelihood.width), np.nan))
+        return Solution(point, np.array([Status.MAX_ITERATIONS]), np.array([steps]), posterior_axes(objective, point))
+
+    def _watch(self, point: Point) -> None:
+        if not (self._last and self._last.u is point.u):
+            self.iterates.append(Iterate(point.u, point.cost, point.decrement, self._objective.calls))
+        self._last = point
 
 
 def _trail_of(earlier: Posterior, objective: Objective) -> Trail:
-    """The trail of an earlier run, whose calls now count, if it was for this problem and measurement."""
+    """The trail of an earlier run, whose calls now count."""
     if not isinstance(earlier, Posterior) or earlier.trail is None:
-        raise InputError(
-            f"`resume` must be a result of `infer`, but it is a {type(earlier).__name__} without its calls."
-        )
-    old, point = earlier.gaussian.estimate.objective, earlier.gaussian.estimate.point
+        raise InputError(f"`resume` must be a result of `infer`, but it is a {type(earlier).__name__} with no trail.")
     objective.forward.calls = earlier.calls
-    pairs = [
-        (old.data.y, objective.data.y),
-        (old.data.present, objective.data.present),
-        *(
-            (getattr(old.space, name), getattr(objective.space, name))
-            for name in ("offset", "transform", "lower", "upper")
-        ),
-    ]
-    same = all(np.array_equal(before, now) for before, now in pairs)
-    if same and np.isfinite(point.cost).all() and earlier.calls < (objective.forward.max_calls or 0):
-        # One call shows whether the model, its inputs and the noise are the same too.
-        same = bool(np.isclose(objective.cost(point.u), point.cost, rtol=1e-6, atol=1e-3).all())
-    if not same:
+    if not _is_same(objective, earlier.gaussian):
         raise InputError(
             "`resume` is the result for another problem, measurement or inputs. Leave it out to start anew."
         )
     return earlier.trail
+
+
+@np.errstate(all="ignore")
+def _is_same(objective: Objective, earlier: Retrieval) -> bool:
+    """Whether an earlier retrieval was for this objective. It takes one call of the model to tell."""
+
+    def statement(each: Objective) -> list[Any]:
+        space, data = each.space, each.data
+        noise = each.likelihood.log_constant(data) if objective.likelihood.gaussian else None
+        return [data.y, data.present, data.scale, noise, space.offset, space.transform, space.lower, space.upper]
+
+    point = earlier.estimate.point
+    if not all(map(np.array_equal, statement(earlier.estimate.objective), statement(objective))):
+        return False
+    if not np.isfinite(point.cost).all():
+        return True
+    try:
+        change = objective.outputs(point.u) - point.outputs
+    except BudgetExhausted:
+        return True
+    change = objective.likelihood.whiten(
+        change, objective.likelihood.fit(point.outputs, objective.data).spread, objective.data
+    )
+    return bool(np.abs(change).max() < 0.1 and np.isclose(objective.cost_of(point.u, point.outputs), point.cost).all())

@@ -101,7 +101,7 @@ def _curvatures(objective: Objective, gaussian: Retrieval, element: int) -> list
             ratio = ((costs.mean() - gaussian.cost) / step**2) ** -0.5
             if ratio > 0 and abs(ratio - 1) > 0.15:
                 return [
-                    f"The Fisher curvature is not the cost's own: along {gaussian.layout.elements[element]}, the Laplace "
-                    f"sd is {ratio:.3g} times the Fisher sd."
+                    f"The Fisher curvature is not the cost's own: along {gaussian.layout.elements[element]}, "
+                    f"the Laplace sd is {ratio:.3g} times the Fisher sd."
                 ]
     return []

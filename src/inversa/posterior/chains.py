@@ -112,6 +112,3 @@ def with_mass(sample: Sample, frame: Frame, rng: np.random.Generator, mixture: M
     inward_error = sample.error(sample.influence(inward)) / sample.average(inward)
     error = np.hypot(outward.std() / max(outward.mean(), 1e-300) / np.sqrt(count), inward_error[0])
     return replace(sample, log_mass=float(log_mass), log_mass_error=float(error))
-
-
-_with_mass = with_mass

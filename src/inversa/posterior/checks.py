@@ -49,7 +49,9 @@ class Checks:
     @cached_property
     def failed(self) -> Array:
         """Where the Gaussian answer was shown to be wrong, or does not exist."""
-        return self.beyond.any(axis=0) | ~np.isfinite(self.gaussian_mean + self.gaussian_sd)
+        return (self.beyond.any(axis=0) & ~np.isnan(self.measures[0])) | ~np.isfinite(
+            self.gaussian_mean + self.gaussian_sd
+        )
 
     @cached_property
     def passed(self) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from ..errors import InputError
-from ..local.quantity import coordinates, variables
+from ..local.quantity import coordinates, variables, with_coordinate_units
 
 _PAIR = ("element", "element_2")
 
@@ -35,4 +35,5 @@ def to_dataset(result: Any) -> xr.Dataset:
     names = [*(name for name, _ in quantities), *fields, *coords, "draw", "mode"]
     if clash := sorted({name for name in names if names.count(name) > 1}):
         raise InputError(f"A block or derived quantity collides with a variable of the dataset ({clash}). Rename it.")
-    return xr.Dataset(dict(quantities) | fields, coords, attrs={"method": result.method})
+    dataset = xr.Dataset(dict(quantities) | fields, coords, attrs={"method": result.method})
+    return with_coordinate_units(dataset, result.layout)

@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..display import listed
+from ..arrays import Array
+from ..display import counted, listed
 from ..errors import InputError
 from ..local.objective import Objective
 from ..local.retrieval import POOR_FIT, Retrieval
 from ..local.solver import Solution
 from ..problem.forward import BudgetExhausted
 from ..problem.layout import Block
+from ..problem.problem import Problem
 from .causes import other_modes, percent, shape_of_mode
 from .checks import Checker
 from .ladder import climb
@@ -32,10 +34,16 @@ DEFAULT_BUDGET = 1_000_000
 _MOST_FAILED, _MOST_SD_ERROR = 0.05, 0.1
 
 
-def require_options(method: str, ess: float, max_calls: float | None, seed: int) -> None:
+def require_options(
+    method: str, ess: float, max_calls: float | None, seed: int, problem: Problem | None = None
+) -> None:
     """Raise `InputError` unless these options of `infer` can be used."""
     if not (isinstance(method, str) and method in METHODS):
         raise InputError(f"`method` must be one of {listed([repr(name) for name in METHODS])}, but it is {method!r}.")
+    if method == "nuts" and problem is not None and problem.forward.backend != "jax":
+        raise InputError(
+            'method="nuts" needs gradients from JAX. Give Model(..., backend="jax"), or use method="mcmc".'
+        )
     for name, value, least in (
         ("ess", ess, 1),
         ("max_calls", 1 if max_calls is None else max_calls, 1),
@@ -95,8 +103,9 @@ class Examination:
                     return self.cut_short(f"The model failed at every start. {self.gaussian.reason}")
         except BudgetExhausted:
             pass
+        budget, stage = int(self.ledger.objective.forward.max_calls or 0), self.ledger.stage.split(",")[0]
         return self.cut_short(
-            f"The budget of {self.ledger.objective.forward.max_calls:,.0f} calls ran out while {self.ledger.stage}. "
+            f"The budget of {counted(budget, 'call')} ran out while {stage}. "
             "To go on, pass this result as `resume`, with a larger `max_calls`."
         )
 
@@ -121,7 +130,7 @@ class Examination:
             *sample.doubts,
             *([] if gaussian.converged else [f"The retrieval did not converge. {gaussian.reason}"]),
         ]
-        poor_fit = best.fit if best.p_value < POOR_FIT else None
+        poor_fit = best.fit if best.converged and best.p_value < POOR_FIT else None
         return Posterior(
             sample,
             table,
@@ -134,7 +143,7 @@ class Examination:
             failed_share=run.failed_share,
         )
 
-    def _doubts(self, sample: Sample, sd_error: np.ndarray) -> list[str]:
+    def _doubts(self, sample: Sample, sd_error: Array) -> list[str]:
         """What speaks against a sample, whichever method drew it."""
         doubts = list(self.run.search.doubts)
         if self.run.failed_share > _MOST_FAILED:
@@ -145,12 +154,10 @@ class Examination:
                 "If they are, say so with bounds on the prior; otherwise mend the model."
             )
         if not sample.doubts and (missed := unvisited_modes(self.run.search.peaks, sample)):
-            doubts.append(
-                f"The draws do not reach a mode of cost {missed[0].cost:.4g}, light but far enough to matter."
-            )
+            doubts.append(f"The draws miss a light but distant mode, of cost {missed[0].cost:.4g}.")
         if not sample.doubts and sd_error.max() > _MOST_SD_ERROR:
             doubts.append(
-                f"The sd of {self.gaussian.elements[sd_error.argmax()]} has a Monte Carlo error of {sd_error.max():.0%}. "
-                "Its tails are heavy, and it may have no sd at all: use quantiles, or raise `ess`."
+                f"The sd of {self.gaussian.elements[sd_error.argmax()]} has a Monte Carlo error of "
+                f"{sd_error.max():.0%}. Its tails are heavy, and it may have none: use quantiles, or raise `ess`."
             )
         return doubts

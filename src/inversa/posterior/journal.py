@@ -66,7 +66,9 @@ class Journal:
 
 def fingerprints(points: Array) -> Array:
     """A 64-bit hash of each row."""
-    bits = np.ascontiguousarray(points, float).view(np.uint64)
-    # Folding the high half in keeps the sign bit from being shifted out by the multiplication.
-    bits = (bits ^ (bits >> 32)) * np.uint64(0x9E3779B97F4A7C15)
-    return (bits ^ (bits >> 29)) @ (2 * np.arange(points.shape[1], dtype=np.uint64) + 1)
+    salts = np.arange(1, points.shape[1] + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    bits = np.ascontiguousarray(points, float).view(np.uint64) + salts
+    # The mixing function of SplitMix64, on all numbers at once.
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ (bits >> shift)) * np.uint64(factor)
+    return (bits ^ (bits >> 31)).sum(axis=1)

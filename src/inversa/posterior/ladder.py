@@ -96,7 +96,7 @@ def _beyond_modes(run: Run, frame: Frame, tried: Attempt, pool: Pool) -> Sample:
     directions = Directions(frame, run.search, points)
     directions.extend(_FEW_DIRECTIONS)
     scouts = Scouts(run, directions.basis)
-    thin = directions.basis.shape[1] > _FEW_DIRECTIONS or scouts.outdo(tried.draws)
+    thin = directions.basis.shape[1] > _FEW_DIRECTIONS or scouts.promising()
     if thin and (sample := scouts.sample()):
         return sample
 
@@ -106,7 +106,7 @@ def _beyond_modes(run: Run, frame: Frame, tried: Attempt, pool: Pool) -> Sample:
     warm = anneal(run, frame, pool, enclosing(run.search, basis))
     if (sample := adapt(run, frame, pool, basis, tried.proposal.behind(warm, 0.7))) and not scouts.refute(sample):
         return sample
-    if sample := scouts.sample() or scouts.sample_adaptively(basis):
+    if sample := scouts.sample() or scouts.sample_twisted(basis):
         return sample
 
     run.ledger.stage = "running Markov chains, which may take 100,000 calls or more"

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Array
 from ..display import Printable, Summary, Table, plus_minus, rounded
 from ..errors import InputError
-from ..local.quantity import coordinates, variables
+from ..local.quantity import coordinates, variables, with_coordinate_units
 from ..problem.labels import numbers
 from ..problem.layout import Block
 from .mixture import resample
@@ -18,7 +18,8 @@ from .sample import Sample, weighted_quantile
 class Marginal(Printable):
     """The posterior of a block or derived quantity. Its figures are scalars if it is a scalar, and otherwise vectors.
 
-    They come from the weighted sample, which is more exact than `draws`. Each `…_error` is a Monte Carlo standard error.
+    They come from the weighted sample, which is more exact than `draws`.
+    Each `…_error` is a Monte Carlo standard error.
 
     Attributes:
         block: The name, shape, units and coordinates.
@@ -131,7 +132,8 @@ class Marginal(Printable):
         """A `Dataset` with the mean and the sd."""
         import xarray as xr
 
-        return xr.Dataset(variables(self.block, self.mean, self.sd), coordinates([self.block]))
+        dataset = xr.Dataset(variables(self.block, self.mean, self.sd), coordinates([self.block]))
+        return with_coordinate_units(dataset, [self.block])
 
     def described(self) -> list[tuple[str, str, str]]:
         """For each element its name, `mean ± sd` and 95% intervals, as text."""

@@ -14,10 +14,10 @@ from .importance import Attempt, Draws, attempt
 from .mixture import Blend, Mixture, even_normals
 from .proposals import standard_mixture
 from .run import Run
-from .sample import Sample
-from .sheet import MEASURED, Sheet
+from .sample import Sample, normalised
+from .sheet import MEASURED, Sheet, TwistedSheet
 
-_LEAST_SHARE, _SCOUTS = 0.3, 256
+_LEAST_SHARE, _SCOUTS, _FEW_MEASURED = 0.3, 256, 8
 # The share of a variance that may lie beyond a sample's reach.
 _MOST_UNSEEN = 0.2
 
@@ -33,48 +33,79 @@ class Scouts:
         self._simple = self._exists and len(run.search.peaks) == 1 and run.search.arrived >= 0.7 * run.search.probes
 
     def sample(self) -> Sample | None:
-        """A sample from the sheet alone, if that passes its checks."""
-        return self._attempt[1].sample if self._simple else None
+        """A sample by chord steps, if that passes its checks."""
+        return self._attempt.sample if self._simple else None
 
-    def sample_adaptively(self, basis: Array) -> Sample | None:
-        """The same with a mixture fitted in the sheet's coordinates, unless the steps lose the sheet."""
-        if not self._simple:
+    def sample_twisted(self, basis: Array) -> Sample | None:
+        """A sample by true Jacobians, which cost more, from a mixture along `basis` if need be."""
+        run = self._run
+        if not self._exists:
             return None
-        sheet, tried = self._attempt
-        self._run.ledger.stage = "fitting a mixture along a curved sheet"
-        return None if sheet.is_lost(tried.draws) else adapt(self._run, sheet, Pool(tried), basis, tried.proposal)
+        run.ledger.stage = "sampling along a twisted sheet, which may take 100,000 calls"
+        sheet = TwistedSheet(run.ledger, self._peak)
+        if not all(map(sheet.reaches, run.search.peaks[1:])) or sheet.folds(run.spawn()):
+            return None
+        tried = attempt(run, sheet, self._proposal(0.15), _LEAST_SHARE, first=512, alarm=sheet.is_lost)
+        self._draws = tried.draws
+        if tried.sample or sheet.is_lost(tried.draws) or tried.draws.ess < 0.03 * len(tried.draws.w):
+            return tried.sample
+        return adapt(run, sheet, Pool(tried), self._loose_part(basis), tried.proposal)
 
-    def outdo(self, draws: Draws) -> bool:
-        """Whether the sheet is simple, and following it evens the weights far more than those of other draws."""
-        share = draws.ess / max(np.isfinite(draws.log_target).sum(), 1)
-        return self._simple and share < 0.5 and self._draws.ess / _SCOUTS > max(1.5 * share, 0.4)
+    def promising(self) -> bool:
+        """Whether the sheet is simple, some of its mass lies well off the mode's Gaussian, and the steps follow it."""
+        if not self._simple or (draws := self._scouted[0]).ess < 0.4 * _SCOUTS:
+            return False
+        shifts = np.linalg.norm(self._peak.standardise(draws.u) - draws.w, axis=1)
+        return bool(normalised(draws.log_weights) @ (shifts > 4) > 0.001)
 
     def refute(self, sample: Sample) -> bool:
-        """Whether the scouts find much of some coordinate's variance well beyond the sample's farthest point."""
+        """Whether the scouts find much of some coordinate's variance that the sample lacks.
+
+        That is, well beyond its farthest point, or in all by more than their own error.
+        """
         if not self._exists:
             return False
         draws, mean = self._draws, sample.average(sample.u)
         masses = np.exp(draws.log_weights - sample.log_mass) / len(draws.w)
         offsets, own = draws.u - mean, sample.u - mean
         beyond = (offsets > 1.3 * own.max(axis=0)) | (offsets < 1.3 * own.min(axis=0))
-        return bool((masses @ (beyond * offsets**2) > _MOST_UNSEEN * sample.average(own**2)).any())
+        parts = masses[:, None] * offsets**2 / sample.average(own**2)
+        excess = parts.sum(axis=0) - 3 * np.sqrt((parts**2).sum(axis=0)) - 1
+        return bool((np.maximum((beyond * parts).sum(axis=0), excess) > _MOST_UNSEEN).any())
 
     @cached_property
-    def _attempt(self) -> tuple[Sheet, Attempt]:
+    def _attempt(self) -> Attempt:
         self._run.ledger.stage = "sampling along a curved sheet"
         sheet = Sheet(self._run.ledger, self._peak)
-        return sheet, attempt(self._run, sheet, self._proposal(0.15), _LEAST_SHARE, least=512, alarm=sheet.is_lost)
+        return attempt(self._run, sheet, self._proposal(0.15), _LEAST_SHARE, least=512, alarm=sheet.is_lost)
+
+    @cached_property
+    def _scouted(self) -> tuple[Draws, bool]:
+        """Scouts by chord steps, and whether those lost the sheet."""
+        sheet = Sheet(self._run.ledger, self._peak)
+        draws = self._send(sheet)
+        return draws, sheet.is_lost(draws)
 
     @cached_property
     def _draws(self) -> Draws:
+        """The best scouts that can be had at a modest cost."""
+        if self._scouted[1] and np.count_nonzero(~self._loose) <= _FEW_MEASURED:
+            return self._send(TwistedSheet(self._run.ledger, self._peak))
+        return self._scouted[0]
+
+    def _send(self, sheet: Sheet) -> Draws:
         self._run.ledger.stage = "checking the tails"
-        sheet, proposal = Sheet(self._run.ledger, self._peak), self._proposal(0.5)
+        proposal = self._proposal(0.5)
         return Draws.at(proposal.draw(*next(even_normals(self._run.spawn(), sheet.size, _SCOUTS))), sheet, proposal)
+
+    def _loose_part(self, basis: Array) -> Array:
+        """Orthonormal columns for the loose directions that make up much of `basis`."""
+        directions, lengths, _ = np.linalg.svd(basis * self._loose[:, None], full_matrices=False)
+        return directions[:, lengths >= min(0.3, lengths[0])]
 
     def _proposal(self, wide_share: float) -> Blend:
         """The mode's Gaussian, with a share of the draws wider in the loose directions that the sheet bends with."""
-        directions, lengths, _ = np.linalg.svd(self._basis[:, :8] * self._loose[:, None], full_matrices=False)
-        along = directions[:, lengths >= min(0.3, lengths[0])]
+        along = self._loose_part(self._basis[:, :8])
         rank = along.shape[1]
         wide = Mixture(along, np.ones(1), np.zeros((1, rank)), (1 + rank**-0.5) * np.eye(rank)[None])
         return Blend([1 - wide_share, wide_share], [standard_mixture(np.eye(len(along))), wide])

@@ -32,7 +32,7 @@ class Search:
         cleared: How many went straight there, and so lie plainly in its basin.
         starts: How many retrievals were started from spread points.
         landings: (k, size) where the first step took each point. It solves all that is linear.
-        strays: Those of the points not cleared. They differ from the mode in the directions where its Gaussian misleads.
+        strays: Those of the points not cleared. They lie in the directions where the mode's Gaussian misleads.
         doubts: Why the search is incomplete, in sentences.
     """
 

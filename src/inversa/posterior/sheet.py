@@ -1,13 +1,16 @@
 """Coordinates that follow a thin, curved sheet.
 
-Data fix a few directions tightly, at values that depend on the others. So given those others, chord steps find the
-sheet, and the measured coordinates count from there. That is a shear: it keeps volumes and is one-to-one whether or not
-the steps arrive, so no determinant is needed.
+Data fix a few directions tightly, at values that depend on the others. So given those others, Gauss-Newton steps find
+the sheet, and the measured coordinates count from there. That map is triangular: it is one-to-one, with a known
+determinant, whether or not the steps arrive.
 """
 
 import numpy as np
 
 from ..arrays import Array
+from ..linalg.cholesky import inverse_root
+from ..local.newton import prior_terms
+from ..local.objective import Objective
 from .frames import Frame
 from .importance import Draws
 from .ledger import Ledger
@@ -17,48 +20,52 @@ from .sample import normalised
 #: A direction is measured if the data shrink it below this share of the prior's sd.
 MEASURED = 0.4
 # After a step shorter than this many sds, what is left to go is less than one.
-_LAST_STEP, _MOST_STEPS = 3.0, 12
-_MOST_LOST = 0.003
+_LAST_STEP, _MOST_STEPS = 3.0, 16
 
 
 class Sheet(Frame):
-    """The sheet through a peak, whose leading axes are the measured ones."""
+    """The sheet through a peak, found by chord steps: one call each, with the peak's own Jacobian."""
 
     method = "importance sampling along a curved sheet"
     calls_each = 4
+    _most_lost = 0.003
 
     def __init__(self, ledger: Ledger, peak: Peak) -> None:
         super().__init__(ledger, peak)
-        self._question += " on the sheet"
-        # The tightest directions are found a second time, to follow what was drawn for the looser ones too.
-        self._levels = [int((peak.sds < limit).sum()) for limit in (MEASURED, np.sqrt(MEASURED * peak.sds[0]))]
+        self._question += f" on the {type(self).__name__}"
+        self._measured = int((peak.sds < MEASURED).sum())
         self._lost = np.empty(0, bool)
 
     def evaluate(self, w: Array) -> tuple[Array, Array]:
-        answers = self.ledger.recall(self._question, w, self._follow)
-        self._lost = np.r_[self._lost, answers[:, -2] > 0]
-        return self._sheared(w, answers[:, :-2]), self._log_volume - answers[:, -1] / 2
+        shifts, lost, log_density = np.split(self.ledger.recall(self._question, w, self._follow), [-2, -1], axis=1)
+        self._lost = np.r_[self._lost, lost[:, 0] > 0]
+        return self._sheared(w, shifts), self._log_volume + log_density[:, 0]
 
     def is_lost(self, draws: Draws) -> bool:
-        """Whether the steps missed the sheet for more than a trace of all draws so far.
+        """Whether the steps missed the sheet for more than a trace of these draws, which are the latest.
 
         Such a draw gets no weight, though the sheet may hold much mass there, and the other weights do not show it.
         """
         expected = normalised(-np.vecdot(draws.w, draws.w) / 2 - draws.log_proposal)
-        return bool(expected @ self._lost > _MOST_LOST)
+        return bool(expected @ self._lost[-len(expected) :] > self._most_lost)
 
     def _sheared(self, w: Array, shifts: Array) -> Array:
-        return self.place(w) + shifts @ self.peak.root[: self._levels[0]]
+        return self.place(w) + shifts @ self.peak.root[: self._measured]
+
+    def _across(self, w: Array, level: int) -> Array:
+        """The points without their first `level` coordinates."""
+        return np.where(np.arange(self.size) < level, 0.0, w)
 
     def _follow(self, w: Array) -> Array:
-        """For each point its shifts, whether it lost the sheet, and its cost."""
-        shifts, lost = np.zeros((len(w), self._levels[0])), np.zeros(len(w), bool)
-        for level in self._levels:
-            lost |= self._approach(np.where(np.arange(self.size) < level, 0.0, w), shifts, level)
-        return np.c_[shifts, lost, self.ledger.objective.cost(self._sheared(w, shifts))]
+        """For each point its shifts, whether it lost the sheet, and its log density."""
+        shifts, lost = np.zeros((len(w), self._measured)), np.zeros(len(w), bool)
+        # The tightest directions are found a second time, to follow what was drawn for the looser ones too.
+        for level in (self._measured, int((self.peak.sds < np.sqrt(MEASURED * self.peak.sds[0])).sum())):
+            lost |= self._approach(self._across(w, level), shifts, level)
+        return np.c_[shifts, lost, -self.ledger.objective.cost(self._sheared(w, shifts)) / 2]
 
     def _approach(self, w: Array, shifts: Array, level: int) -> Array:
-        """Change the first `level` shifts in place until the points are on the sheet. Returns which did not get there."""
+        """Change the first `level` shifts in place until the points are on the sheet. Returns which are not."""
         rows, lost = np.arange(len(w)), np.ones(len(w), bool)
         inverse, move, before = np.tile(np.eye(level), (len(w), 1, 1)), None, None
         for _ in range(_MOST_STEPS):
@@ -75,6 +82,72 @@ class Sheet(Frame):
             if not len(rows):
                 break
         return lost
+
+
+class TwistedSheet(Sheet):
+    """A sheet whose slope and thickness change along it. Each step takes a Jacobian in the measured directions."""
+
+    _most_lost = 0.01
+
+    def __init__(self, ledger: Ledger, peak: Peak) -> None:
+        super().__init__(ledger, peak)
+        self.calls_each = 4 * (self._measured + 1)
+
+    def log_volume(self, w: Array) -> float:
+        """It is not known without calling the model."""
+        return np.nan
+
+    def reaches(self, other: Peak) -> bool:
+        """Whether another mode lies on the sheet, where the draws go."""
+        w = self._across(self.peak.standardise(other.u[None]), self._measured)
+        return bool(np.linalg.norm(w) < 4 and np.linalg.norm(other.standardise(self.evaluate(w)[0])) < 2 * _LAST_STEP)
+
+    def folds(self, rng: np.random.Generator) -> bool:
+        """Whether searches that begin far off the sheet end on another part of it, which the draws would not see."""
+        w = self._across(rng.standard_normal((64, self.size)), self._measured)
+        far = 1.5 * rng.standard_normal((len(w), self._measured)) / self.peak.sds[: self._measured]
+        ends = [self._descend(self.ledger.recorded, w, shifts) for shifts in (np.zeros_like(far), far)]
+        (near, roots, _), (other, _, lost) = ends
+        costs = [self.ledger.recorded.cost(self._sheared(w, shifts)) for shifts in (near, other)]
+        apart = np.linalg.norm(np.linalg.solve(roots.mT, (other - near)[..., None]), axis=(1, 2)) > 2 * _LAST_STEP
+        return bool((apart & ~lost & (costs[1] < np.minimum(costs[0] + 8, np.nanmedian(costs[0]) + 16))).any())
+
+    def _follow(self, w: Array) -> Array:
+        objective, drawn = self.ledger.objective, w[:, : self._measured]
+        shifts, roots, lost = self._descend(objective, self._across(w, self._measured), np.zeros_like(drawn))
+        shifts += np.vecmat(drawn, roots) - drawn
+        log_widths = np.log(roots.diagonal(0, 1, 2)).sum(axis=1)
+        return np.c_[shifts, lost, log_widths - objective.cost(self._sheared(w, shifts)) / 2]
+
+    def _descend(self, objective: Objective, w: Array, shifts: Array) -> tuple[Array, Array, Array]:
+        """The shifts onto the sheet, the roots of the covariance across it, and which points did not get there."""
+        shifts, roots = shifts.copy(), np.tile(np.eye(self._measured), (len(w), 1, 1))
+        rows, lost = np.arange(len(w)), np.ones(len(w), bool)
+        for _ in range(_MOST_STEPS):
+            downhill, root = self._linearised(objective, self._sheared(w[rows], shifts[rows]))
+            standard = (root @ downhill[..., None])[..., 0]
+            move, sane = np.vecmat(standard, root), np.isfinite(standard).all(axis=1)
+            # No step is longer than two sds of the prior.
+            move /= (np.abs(move * self.peak.sds[: self._measured]).max(axis=1, keepdims=True) / 2).clip(1)
+            shifts[rows[sane]] += move[sane]
+            roots[rows[sane]] = root[sane]
+            arrived = np.vecdot(standard, standard) < _LAST_STEP**2
+            lost[rows[arrived]] = False
+            if not len(rows := rows[sane & ~arrived]):
+                break
+        # Where the sheet has left the prior behind, there is nothing to lose.
+        return shifts, roots, lost & (np.abs(shifts * self.peak.sds[: self._measured]).max(axis=1) < 8)
+
+    def _linearised(self, objective: Objective, u: Array) -> tuple[Array, Array]:
+        """The gradient of −J/2 in the measured coordinates, and the root of the Fisher covariance there."""
+        axes, step = self.peak.root[: self._measured], 0.1
+        points = u[:, None] + step * np.vstack([np.zeros(self.size), axes])
+        outputs = objective.outputs(points.reshape(-1, self.size)).reshape(*points.shape[:2], -1)
+        fit = objective.likelihood.fit(outputs[:, 0], objective.data)
+        slopes = objective.likelihood.whiten((outputs[:, 1:] - outputs[:, :1]) / step, fit.spread, objective.data)
+        gradient, curvature = prior_terms(objective.space, u)
+        precision = slopes @ slopes.mT + (axes * np.maximum(curvature, 0.1)[..., None, :]) @ axes.T
+        return (slopes @ fit.residual[..., None])[..., 0] - gradient @ axes.T, inverse_root(precision)
 
 
 def _broyden(inverse: Array, move: Array, effect: Array) -> Array:

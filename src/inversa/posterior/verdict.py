@@ -64,7 +64,7 @@ class Verdict(Printable):
         obstacles: Why nothing can pass: the sample is not reliable, or the retrieval did not converge.
         causes: What makes the posterior differ from the Gaussian, such as a second mode or a bound.
         trusted: Whether the sample is good enough to fail an element by.
-        poor_fit: A sentence if even the best mode fits the measurement poorly, and otherwise None. It does not change `ok`.
+        poor_fit: A sentence if even the best mode fits poorly, and otherwise None. It does not change `ok`.
     """
 
     layout: Layout
