@@ -59,3 +59,12 @@ def test_an_interrupted_batch_resumes(linear, inversa, no_report):
     resumed = inversa(" ".join(RUN))
     assert resumed.code == 0 and "Resuming" in resumed.err and not Path("out/inversa-unfinished").exists()
     assert_allclose([row["x"] for row in resumed.rows], [linear.answer(gain) for gain in range(1, 31)], atol=1e-5)
+
+
+def test_a_model_that_stops_its_process_is_no_success_for_one_sounding(linear, inversa, no_report):
+    Path("problem.py").write_text(
+        linear.source.replace("    return gain", "    import os; os._exit(0)\n    return gain")
+    )
+    Path("data.csv").write_text("gain,a,b,c\n1,0.5,1.25,1.5\n")
+    done = inversa("run problem.py data.csv --method oe")
+    assert done.code == 1 and "killed its process" in done.out

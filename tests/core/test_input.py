@@ -186,3 +186,40 @@ MISTAKES = [
 def test_a_mistake_is_named(mistake, message):
     with pytest.raises(iv.InputError, match=message):
         mistake()
+
+
+def test_labels_of_the_measurement_order_a_labelled_prediction():
+    problem = iv.Problem(lambda x: pd.Series({"b": 2 * x[0], "a": x[0]}), iv.Flat(0.5), UNIT)
+    assert iv.retrieve(problem, pd.Series({"a": 1, "b": 2})).x == approx([1])
+
+
+@pytest.mark.parametrize(
+    ("noise", "labels"),
+    [
+        (iv.GaussianNoise(sd=pd.Series([1, 1])), [1, 0]),
+        (iv.GaussianNoise(sd=1, channels=[1.1, 2.2]), np.float32([2.2, 1.1])),
+    ],
+)
+def test_shuffled_rows_and_single_precision_labels(noise, labels):
+    assert iv.retrieve(PAIR.replace(noise=noise), pd.Series([4, 2], labels)).x == approx([1, 2])
+
+
+def test_a_scipy_prior_far_from_zero():
+    result = iv.retrieve(iv.Problem(lambda x: x, scipy.stats.norm(1e5, 1e-3), iv.GaussianNoise(sd=1e-3)), 1e5 + 0.002)
+    assert (result.x[0] - 1e5, result.sd[0]) == approx((1e-3, 1e-3 / 2**0.5), rel=1e-4)
+
+
+def test_sparse_matrices_open_bounds_and_a_row_of_inputs():
+    prior = iv.Gaussian([0, 0], precision=scipy.sparse.eye_array(2), upper=[None, 0.5])
+    model = iv.Model(lambda x, gain: gain * x, jacobian=lambda x, gain: gain * scipy.sparse.eye_array(2))
+    assert iv.retrieve(iv.Problem(model, prior, UNIT), [4, 4], inputs=pd.Series({"gain": 1.0})).x == approx([2, 0.5])
+
+
+def test_no_counts_put_a_rate_on_its_bound():
+    problem = iv.Problem(lambda x: x * np.ones(2), iv.Gaussian(1, sd=10, lower=0), iv.PoissonNoise())
+    assert iv.retrieve(problem, [0, 0]).at_bound == [True]
+
+
+def test_a_derived_quantity_that_raises_is_named():
+    result = iv.retrieve(PAIR.replace(derived={"ratio": lambda x: 1 // 0}), [2, 2])
+    assert "'ratio' raised ZeroDivisionError" in str(result) and result.x == approx([1, 1])

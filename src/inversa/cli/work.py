@@ -4,8 +4,10 @@ import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
+import loky
 import numpy as np
 import xarray as xr
 
@@ -14,6 +16,7 @@ import inversa as iv
 from ..batch.single import as_batch
 from ..plot.soundings import NOT_GAUSSIAN, POOR, Batch
 from ..problem.forward import Forward
+from ..processes.parcel import pack
 from .console import tell
 from .data import Soundings
 from .folder import Folder
@@ -55,11 +58,12 @@ class Work:
 
     def _one(self, folder: Folder) -> Any:
         y, inputs = self.soundings.at(0)
+        problem = _in_workers(self.problem, self.options.workers)
         if not self._checked:
-            return iv.retrieve(self.problem, y, inputs=inputs)
+            return iv.retrieve(problem, y, inputs=inputs)
         earlier = iv.load(folder.posterior) if folder.posterior.exists() else None
         try:
-            return iv.infer(self.problem, y, inputs=inputs, resume=earlier, **self._sampling)
+            return iv.infer(problem, y, inputs=inputs, resume=earlier, **self._sampling)
         except KeyboardInterrupt as interrupt:
             if hasattr(interrupt, "posterior"):
                 iv.save(interrupt.posterior, folder.posterior)
@@ -96,6 +100,18 @@ class Work:
                 forward.predict(space.state(space.centre[None]), self.problem.inputs(inputs))
             seconds = time.perf_counter() - start
         return seconds
+
+
+def _in_workers(problem: iv.Problem, workers: int | None) -> iv.Problem:
+    """The problem with its model in worker processes, where a crash or a Fortran STOP cannot end the command."""
+    model = problem.forward
+    if model.backend == "jax" or model.workers > 1 or workers in (0, 1):
+        return problem
+    try:
+        pack(problem)
+    except iv.InputError:
+        return problem
+    return problem.replace(forward=replace(model, workers=workers or max(loky.cpu_count(), 2)))
 
 
 def _notable(batch: Batch) -> dict[int, str]:

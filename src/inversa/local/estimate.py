@@ -92,6 +92,15 @@ class Estimate:
         return sd * self.slope if self.space.any_logarithmic else sd
 
     @cached_property
+    def at_bound(self) -> Array:
+        """(k, n) which elements are on a bound, or nearer to one than the solver resolves."""
+        z = self.objective.working(self.point.u)
+        if not self.space.bounded:
+            return np.zeros((len(z), self.n), bool)
+        near = np.fmin(1e-3 * self.unknowns_sd, 1e-6 * self.space.scale)
+        return (self.space.at_bound(z) | (np.minimum(z - self.space.lower, self.space.upper - z) < near))[:, : self.n]
+
+    @cached_property
     def cov(self) -> Array:
         """(k, n, n)."""
         return self.cov_of(self.root[..., : self.n], None if self.free is None else self.free[..., : self.n])

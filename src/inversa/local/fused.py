@@ -62,7 +62,7 @@ class Fused:
 
     def __init__(self, kernels: "_Kernels", data: Measurements, capacity: int) -> None:
         self._kernels, self._capacity = kernels, capacity
-        data = data._replace(y=self._padded(data.y))
+        data = data._replace(y=self._padded(data.y), labels=None)
         with jax.enable_x64(True):
             self._data = jax.device_put(jax.tree.map(lambda rows: self._padded(rows) if len(rows) > 1 else rows, data))
 

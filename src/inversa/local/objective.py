@@ -50,7 +50,7 @@ class Objective:
     def __init__(self, problem: Problem, data: Measurements, *, max_calls: float | None = None) -> None:
         self.problem, self.space, self.data = problem, problem.space, data
         self.likelihood = problem.likelihood(data.y.shape[1])
-        self.forward = Forward(problem, data.y.shape[1], max_calls)
+        self.forward = Forward(problem, data.y.shape[1], max_calls, data.labels)
         self.soundings = np.arange(len(data.y))
         self.errors: dict[int, Exception] = {}
         self.precisions: dict[int, Precision] = {}

@@ -51,7 +51,7 @@ class Quantity(Printable):
 
 def interval(x: Array, sd: Array, logarithmic: Array | bool, p: float) -> tuple[Array, Array]:
     """The central interval of a Gaussian on the working scale, with its ends mapped exactly."""
-    if not 0 < p < 1:
+    if not (np.ndim(p) == 0 and 0 < p < 1):
         raise InputError(f"`p` must be a probability between 0 and 1, such as 0.95, but it is {p}.")
     half = ndtri((1 + p) / 2) * sd
     with np.errstate(all="ignore"):

@@ -79,8 +79,7 @@ class Retrieval(Information):
     @cached_property
     def at_bound(self) -> Array:
         """Which elements lie on a bound. `cov` ignores the bound."""
-        estimate = self.estimate
-        return estimate.space.at_bound(estimate.objective.working(estimate.point.u))[0, : estimate.n]
+        return self.estimate.at_bound[0]
 
     @cached_property
     def degrees_of_freedom(self) -> int:

@@ -32,12 +32,16 @@ class Density:
         """The slope and curvature of `half_cost`, from a parabola through three points inside the support."""
         low, high = self._support
         room = np.minimum(np.where(self._open[0], u - low, np.inf), np.where(self._open[1], high - u, np.inf))
-        step = np.clip(1e-3 * room, 1e-14 * (1 + np.abs(u)), 2e-4)
+        step = np.maximum(np.minimum(1e-3 * room, 2e-4), 1e-15 * (1 + np.abs(u)))
         middle = np.clip(u, low + step, high - step)
-        below, at, above = self.half_cost(np.stack([middle - step, middle, middle + step]))
-        bend = above - 2 * at + below
-        curvature = np.where(np.abs(bend) > 1e-14 * (1 + np.abs(at) + np.abs(self.peak)), bend / step**2, 0.0)
-        return (above - below) / (2 * step) + curvature * (u - middle), curvature
+        # Far from zero, rounding moves the points, so the parabola goes through where they really are.
+        points = np.stack([middle - step, middle, middle + step])
+        values, z = self.half_cost(points), points * self.scale
+        gaps = np.diff(z, axis=0) / self.scale
+        left, right = np.diff(values, axis=0) / gaps
+        bent = np.abs(right - left) * step > 1e-14 * (1 + np.abs(values[1]) + np.abs(self.peak))
+        curvature = np.where(bent, 2 * (right - left) / gaps.sum(axis=0), 0.0)
+        return left + curvature * (gaps[0] / 2 + u - middle), curvature
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         return self.distribution.rvs(size=(count, len(self.scale)), random_state=rng) / self.scale

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Array
-from ..errors import InputError
+from ..errors import InputError, UndefinedError
 from .binding import row_of
 from .differences import inward
 from .labels import axis_of, numbers, units_of
@@ -16,7 +16,11 @@ def derived_layout(problem: Problem, x: Array, inputs: dict[str, Array]) -> Layo
     blocks = list(problem.state)
     with problem.float64(), np.errstate(all="ignore"):
         for name, binding in problem.derive.items():
-            shape = numbers(binding(x.copy(), row_of(inputs, 0)), binding.what).shape
+            try:
+                value = binding(x.copy(), row_of(inputs, 0))
+            except Exception as error:
+                raise UndefinedError(f"{binding.what} raised {type(error).__name__}: {error}") from error
+            shape = numbers(value, binding.what).shape
             coords, dimension = axis_of(problem.derived[name].coords, f"`coords` of {name!r}")
             if len(shape) > 1 or (coords is not None and coords.shape != shape):
                 raise InputError(

@@ -25,17 +25,23 @@ class BudgetExhausted(Exception):
 class Forward:
     """The model of a problem, for a measurement of `size` channels.
 
+    A labelled prediction is put in the order of the noise's labels, or failing those of the measurement's `labels`.
+
     Attributes:
         calls: The states at which the model has been evaluated. A given Jacobian function is not counted.
         max_calls: If set, `BudgetExhausted` is raised in place of going beyond it.
         workers: The processes to use. Code that already runs in a worker sets it to 1.
     """
 
-    def __init__(self, problem: Problem, size: int, max_calls: float | None = None) -> None:
+    def __init__(
+        self, problem: Problem, size: int, max_calls: float | None = None, labels: Array | None = None
+    ) -> None:
         self.problem, self.max_calls, self.calls = problem, max_calls, 0
         self.workers = problem.forward.workers
         self._parcels: dict[Binding, Any] = {}
-        self._prediction = Expected((size,), problem.noise.channels, problem.state)
+        self._prediction = Expected(
+            (size,), labels if problem.noise.order is None else problem.noise.order, problem.state
+        )
         self.compiled: CompiledModel | None = None
         if problem.forward.backend == "jax":
             with problem.float64():
@@ -70,7 +76,7 @@ class Forward:
         self, binding: Binding, x: Array, inputs: dict[str, Array], expected: Expected
     ) -> tuple[Array, Failures]:
         vectorized = self.problem.forward.vectorized
-        spread = self.workers > 1 and len(x) > 1 and can_start_workers()
+        spread = self.workers > 1 and can_start_workers()
         if not (vectorized or spread):
             self.spend(len(x) if binding is self.problem.predict else 0)
             return call_each(binding, x, inputs, expected)

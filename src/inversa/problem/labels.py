@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Array
 from ..display import listed
 from ..errors import InputError
+from ..limits import require_memory
 
 
 def labels_of(value: Any, axis: int = 0) -> Array | None:
@@ -39,6 +40,9 @@ def numbers(value: Any, what: str) -> Array:
     try:
         if isinstance(value, Mapping):
             value = list(value.values())
+        if hasattr(value, "toarray"):
+            require_memory(np.prod(value.shape, dtype=float), f"{what}, made dense,", "Use fewer unknowns.")
+            value = value.toarray()
         if np.iscomplexobj(value):
             raise TypeError("it is complex; give the real and imaginary parts as separate elements")
         if isinstance(value, np.ma.MaskedArray):
@@ -48,6 +52,8 @@ def numbers(value: Any, what: str) -> Array:
         if value is None:
             raise TypeError("it is None")
         return np.array(value, dtype=float)
+    except InputError:
+        raise
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} must be a number or an array of numbers: {error}.") from None
 
@@ -70,6 +76,14 @@ def order(given: Array | None, wanted: Array | None, what: str) -> Array | slice
     position = {label: i for i, label in enumerate(have)}
     if len(position) == len(have) == len(need) and position.keys() == set(need):
         return np.array([position[label] for label in need])
+    if given.dtype.kind == wanted.dtype.kind == "f" and len(given) == len(wanted):
+        # Files often hold labels in single precision.
+        mine, theirs = np.argsort(given), np.argsort(wanted)
+        gaps = np.abs(given[mine] - wanted[theirs])
+        if (gaps <= 2e-7 * np.abs(wanted[theirs])).all() and 2 * gaps.max() < np.diff(wanted[theirs]).min(
+            initial=np.inf
+        ):
+            return mine[np.argsort(theirs)]
     if is_count(given) or is_count(wanted):
         return slice(None)
     known = set(need)

@@ -18,6 +18,7 @@ class Measurements(NamedTuple):
         scale: The noise's fixed scale in each channel, and 1 where the scale is a function.
         offset: The prior mean on the working scale, or None for the problem's own.
         inputs: Known values for the model, by name.
+        labels: Those that the channels came with. They order a labelled prediction if the noise has none.
     """
 
     y: Array
@@ -25,6 +26,7 @@ class Measurements(NamedTuple):
     scale: Array
     offset: Array | None
     inputs: dict[str, Array]
+    labels: Array | None = None
 
     def take(self, rows: Array | slice) -> "Measurements":
         """Some of the soundings."""
@@ -32,7 +34,8 @@ class Measurements(NamedTuple):
         def pick(values: Any) -> Any:
             return values if values is None or len(values) == 1 else values[rows]
 
-        return Measurements(*map(pick, self[:4]), {name: pick(values) for name, values in self.inputs.items()})  # type: ignore[call-arg]
+        inputs = {name: pick(values) for name, values in self.inputs.items()}
+        return Measurements(pick(self.y), pick(self.present), pick(self.scale), pick(self.offset), inputs, self.labels)
 
 
 class Fit(NamedTuple):

@@ -37,6 +37,8 @@ class Noise:
     channels: Array | None = None
     dimension: str | None = None
     channel_units: str | None = None
+    #: The labels that a measurement is matched to. Unlike `channels`, they may be the 0, 1, 2, ... of pandas.
+    order: Array | None = None
     size: int | None = None
     correlation: Correlation | None = None
     scale_name = "scale"
@@ -57,6 +59,7 @@ class Noise:
             channels = {dimension_of(source): own}
         self.units = units
         self.channels, self.dimension = axis_of(channels, f"`channels` of {type(self).__name__}")
+        self.order = next((labels for labels in (self.channels, own, self.order) if labels is not None), None)
         if self.channels is not None:
             self.size = len(self.channels)
 

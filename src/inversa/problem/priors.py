@@ -94,8 +94,10 @@ class Prior:
         return frozen(values)
 
     def _bounds(self, lower: Any, upper: Any, size: int) -> tuple[Array, Array]:
-        low = vector(-np.inf if lower is None else lower, self._what("lower"), self._labels, size)
-        high = vector(np.inf if upper is None else upper, self._what("upper"), self._labels, size)
+        low, high = (
+            vector(_or_endless(value, end), self._what(name), self._labels, size)
+            for name, value, end in (("lower", lower, -np.inf), ("upper", upper, np.inf))
+        )
         rule = "below `upper` (to hold an unknown fixed, give it a Gaussian prior with sd=0)"
         require(low < high, low, self._what("lower"), rule, self._labels)
         return frozen(low), frozen(high)
@@ -297,6 +299,13 @@ def _joint_correlation(roots: dict[str, Array], correlation: Any, what: str) -> 
 def _symmetric_root(unit: Array) -> Array:
     values, vectors = np.linalg.eigh(unit)
     return vectors * np.sqrt(values.clip(0)) @ vectors.T
+
+
+def _or_endless(bound: Any, end: float) -> Any:
+    """A bound with infinity in place of None."""
+    if isinstance(bound, list | tuple):
+        return [end if value is None else value for value in bound]
+    return end if bound is None else bound
 
 
 def as_prior(prior: Any) -> Prior:

@@ -160,7 +160,7 @@ class Problem(Printable):
 
     def measurement(self, y: Any, inputs: Mapping[str, Any] | None = None) -> Measurements:
         """One measurement and its inputs, checked and in the order of the channels."""
-        values = vector(y, "`y`", self.noise.channels).reshape(1, -1)
+        values = vector(y, "`y`", self.noise.order).reshape(1, -1)
         if not values.size:
             raise InputError("`y` is empty. Mark a channel that was not measured with NaN.")
         likelihood, present = self.likelihood(values.size), np.isfinite(values)
@@ -173,10 +173,13 @@ class Problem(Printable):
                 allowed = np.ones(values.size, bool)
                 allowed[index], rule = noise.allows(values[0, index])
                 require(allowed | ~present[0], values[0], "`y`", rule, self.noise.channels)
-        return Measurements(values, None if complete else present, likelihood.scale, None, self.inputs(inputs))
+        labels = None if type(y) is np.ndarray else labels_of(y)
+        return Measurements(values, None if complete else present, likelihood.scale, None, self.inputs(inputs), labels)
 
     def inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Array]:
         """The inputs of one measurement, each as an array with a leading axis of one."""
+        if hasattr(inputs, "axes"):
+            inputs = dict(inputs)  # type: ignore[arg-type]
         if not (inputs is None or isinstance(inputs, Mapping)):
             raise InputError(f"`inputs` must be a dict by name, but it is a {type(inputs).__name__}.")
         self.require_inputs(list(inputs or ()))
