@@ -32,6 +32,12 @@ def test_a_model_with_workers_and_reused_arrays(client):
     assert_same(batch, iv.retrieve_many(DECAY, decays(300), workers=0))
 
 
+def test_both_workers_get_their_share(client):
+    problem = iv.Problem(lambda x: time.sleep(0.002) or x - os.getpid(), iv.Flat(1.0), iv.GaussianNoise(sd=1))
+    pids = iv.retrieve_many(problem, np.zeros(40), client=client).x.values.round()
+    assert all((pids == pid).sum() >= 2 for pid in client.run(os.getpid).values())
+
+
 def test_seeds_do_not_depend_on_the_cluster(client):
     there, here = (iv.infer_many(DECAY, decays(4), ess=100, **place) for place in ({"client": client}, {"workers": 0}))
     assert there.drop_attrs().identical(here.drop_attrs())

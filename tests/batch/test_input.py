@@ -61,6 +61,12 @@ def test_any_index_can_be_stored(index, expected, tmp_path):
     batch.to_netcdf(tmp_path / "batch.nc")
 
 
+def test_a_list_of_labelled_rows_is_matched_by_label():
+    rows = [pd.Series(y, CHANNELS).iloc[::-1] for y in YS]
+    for ys in (rows, [dict(row) for row in rows], [xr.DataArray(row) for row in rows]):
+        np.testing.assert_array_equal(here(DECAY, ys).cost, here(DECAY, YS).cost)
+
+
 def test_an_image_keeps_its_dimensions_and_coordinates(expected):
     data = image()
     shuffled = data.radiance.transpose("row", "band", "column").isel(band=[4, 2, 0, 1, 3])

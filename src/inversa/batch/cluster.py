@@ -3,6 +3,7 @@
 import threading
 import time
 import uuid
+from collections import Counter
 from concurrent.futures import CancelledError, Future
 from contextlib import nullcontext
 from typing import Any
@@ -26,40 +27,46 @@ class Cluster:
         self._client, self._threaded = client, threaded
         # As a task's result the job is sent to each worker once, and is not lost with the last one that holds it.
         self._parcel = client.submit(Parcel, *parcel, key=f"inversa-job-{uuid.uuid4().hex}")
-        self._running: dict[str, Any] = {}
-        self._workers, self._counted = 0, -float("inf")
+        self._running: dict[str, tuple[Any, str | None]] = {}
+        self._slots: dict[str, int] = {}
+        self._counted = -float("inf")
 
     def workers(self) -> int:
         if time.monotonic() > self._counted + 1:
-            threads = self._client.nthreads()
-            self._workers = max(sum(threads.values()) if self._threaded else len(threads), 1)
+            self._slots = {address: n if self._threaded else 1 for address, n in self._client.nthreads().items()}
             self._counted = time.monotonic()
-        return self._workers
+        return max(sum(self._slots.values()), 1)
 
     def submit(self, chunk: Chunk) -> "Future[Outcome | None]":
         result: Future[Outcome | None] = Future()
         key = f"inversa-chunk-{uuid.uuid4().hex}"
 
         def finish(task: Any) -> None:
+            self._running.pop(key, None)
             try:
-                result.set_result(task.result())
+                outcome = task.result()
+                task.release()
+                # The mark of a lost chunk stays, in case Dask comes back to it.
+                if outcome:
+                    distributed.Event(key, self._client).clear()
+                result.set_result(outcome)
             except distributed.KilledWorker:
                 result.set_result(None)
             except (Exception, CancelledError) as error:
                 result.set_exception(error)
-            if self._running.pop(key, None):
-                distributed.Event(key, self._client).clear()
 
-        task = self._running[key] = self._client.submit(
-            _FirstAttempt(key, chunk, self._threaded), self._parcel, key=key
-        )
+        # Left to itself, Dask would fill the threads of the worker that has the job, where they could only take turns.
+        load = Counter(address for _, address in self._running.copy().values())
+        address = min(self._slots, key=lambda address: load[address] / self._slots[address], default=None)
+        place = {"workers": address, "allow_other_workers": True} if address else {}
+        task = self._client.submit(_FirstAttempt(key, chunk, self._threaded), self._parcel, key=key, **place)
+        self._running[key] = task, address
         task.add_done_callback(finish)
         return result
 
     def close(self) -> None:
-        running, self._running = self._running, {}
         if self._client.status == "running":
-            self._client.cancel([*running.values(), self._parcel])
+            self._client.cancel([*(task for task, _ in self._running.copy().values()), self._parcel])
 
 
 class _FirstAttempt:

@@ -96,7 +96,7 @@ def measurements(ys: Any, noise: Noise) -> tuple[Frame, Field]:
     if isinstance(ys, xr.DataArray):
         channel = _channel_dimension(ys, noise)
         sizes = {str(name): size for name, size in ys.sizes.items() if name != channel}
-        coords = ys.coords.to_dataset().drop_dims([channel], errors="ignore").coords
+        coords: xr.Coordinates = ys.coords.to_dataset().drop_dims([channel], errors="ignore").coords
         frame = Frame(sizes, _storable(coords), named=True, channel=channel, indexes=dict(coords.indexes))
     elif isinstance(ys, pd.DataFrame | pd.Series):
         name = ys.index.name if isinstance(ys.index.name, str) else "sounding"
@@ -120,7 +120,9 @@ def measurements(ys: Any, noise: Noise) -> tuple[Frame, Field]:
 
 
 def _variable(ys: Any) -> Any:
-    """The measurements in a file or a dataset."""
+    """The measurements in a file, a dataset, or a list of rows that have labels."""
+    if isinstance(ys, list | tuple) and ys and labels_of(ys[0]) is not None:
+        return pd.DataFrame([row.to_series() if isinstance(row, xr.DataArray) else row for row in ys])
     if isinstance(ys, str | os.PathLike):
         try:
             ys = xr.open_dataset(ys, engine="zarr" if os.path.isdir(ys) else None)
@@ -200,7 +202,8 @@ def field(value: Any, what: str, frame: Frame, *, size: int | None = None, per_s
         own = [name for name in frame.sizes if name in value.dims]
         if own or (frame.named and "dim_0" not in value.dims):
             return _by_name(value, what, frame, own)
-    shape, rank = tuple(value.shape), len(frame.shape)
+    shape: Any = tuple(value.shape)
+    rank = len(frame.shape)
     if not per_sounding and shape in ((), (size,)):
         return Field(what, lambda _: _unlabelled(value)[...], None, shape, labels_of(value))
     if shape[:rank] == frame.shape:
@@ -237,10 +240,10 @@ def _by_name(value: xr.DataArray, what: str, frame: Frame, own: list[str]) -> Fi
         axis = value.dims.index(name)
         variable = _reordered(variable, axis, order(labels_of(value, axis), frame.labels(name), what))
     rest = {name: size for name, size in value.sizes.items() if name not in own}
-    for name, other in product(rest, frame.sizes):
-        if name != frame.channel and other not in own and rest[name] == frame.sizes[other] > 1:
+    for extra, other in product(rest, frame.sizes):
+        if extra != frame.channel and other not in own and rest[extra] == frame.sizes[other] > 1:
             raise InputError(
-                f"{what} has the dimension {name!r}, which is as long as {other!r} of `ys`. If it is that one, rename "
+                f"{what} has the dimension {extra!r}, which is as long as {other!r} of `ys`. If it is that one, rename "
                 f"it. If not, broadcast it along {other!r} too."
             )
 

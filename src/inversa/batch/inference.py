@@ -1,5 +1,7 @@
 """The job of `infer_many`."""
 
+from typing import Any
+
 import numpy as np
 import xxhash
 
@@ -21,6 +23,8 @@ class InferenceJob(Job):
     """Retrieves each sounding, checks the Gaussian answer, and samples on only where that is in doubt."""
 
     name = "infer_many"
+    # The samplers hold the interpreter, so threads gain little. From here on, compiling in each process pays.
+    most_in_threads = 400
 
     def fixed_columns(self) -> list[tuple[str, Column]]:
         return [
@@ -83,7 +87,7 @@ def _fails_everywhere(objective: Objective, seed: int) -> bool:
     return all(np.isnan(objective.cost(u[None])[0]) for u in draws)
 
 
-def _rows(values: dict[str, object]) -> dict[str, Array]:
+def _rows(values: dict[str, Any]) -> dict[str, Array]:
     return {name: np.asarray(value)[None] for name, value in values.items()}
 
 

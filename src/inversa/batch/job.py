@@ -80,10 +80,12 @@ class Job(ABC):
         columns: The variables that it gives.
         step: How many soundings are solved together.
         least: The fewest that are worth sending out together.
+        most_in_threads: The most soundings of a compiled model that threads serve better than processes.
     """
 
     name: str
     step = least = 1
+    most_in_threads = np.inf
 
     def __init__(self, problem: Problem, layout: Layout, channels: int, keep: Any, options: dict[str, Any]) -> None:
         noise = problem.noise

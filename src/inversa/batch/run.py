@@ -4,11 +4,11 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import loky
+import numpy as np
 import xarray as xr
 
 from ..errors import ConvergenceWarning, InputError, ReliabilityWarning
@@ -67,7 +67,7 @@ def _require_places(store: Any, client: Any, workers: Any) -> None:
         raise InputError(f"`store` must be the path of a folder, such as 'day.zarr', but it is {store!r}.")
     if not (client is None or hasattr(client, "nthreads")):
         raise InputError(f"`client` must be a dask.distributed.Client, but it is a {type(client).__name__}.")
-    if not (workers is None or (isinstance(workers, Integral) and workers >= 0)):
+    if not (workers is None or (isinstance(workers, int | np.integer) and workers >= 0)):
         raise InputError(f"`workers` must be a whole number from 0 up, but it is {workers!r}.")
     if not (client is None or workers is None):
         raise InputError("Give `client` or `workers`, and not both: a cluster has its own workers.")
@@ -85,11 +85,11 @@ def _open_store(path: Any, job: Job, soundings: Soundings, schema: Schema) -> Ba
 def _runner(job: Job, count: int, client: Any, workers: int | None) -> Runner:
     """A NumPy model runs in processes even for a small batch, since nothing else survives one that crashes."""
     compiled = job.problem.forward.backend == "jax"
-    cores = loky.cpu_count() if workers is None else workers
-    if client is None and not (cores and (compiled or can_start_workers())):
-        return Here(job)
-    if client is None and compiled:
+    cores = loky.cpu_count() if workers is None else int(workers)
+    if client is None and compiled and (count <= job.most_in_threads or cores < 2 or _on_accelerator()):
         return Threads(job, cores) if min(cores, count / job.least) > 1 else Here(job)
+    if client is None and not (cores and can_start_workers()):
+        return Here(job)
     try:
         parcel = pack(job.run)
     except InputError:
@@ -101,6 +101,12 @@ def _runner(job: Job, count: int, client: Any, workers: int | None) -> Runner:
     from .cluster import Cluster
 
     return Cluster(client, parcel, threaded=compiled)
+
+
+def _on_accelerator() -> bool:
+    import jax
+
+    return jax.default_backend() != "cpu"
 
 
 def _collect(batches: Iterator[list[Outcome]], sink: Memory | BatchStore, tally: Tally) -> None:

@@ -43,7 +43,7 @@ class Digest:
             self._hash.update(ascii(value).encode() + b",")
         elif type(value) is np.ndarray and value.dtype.kind in "biufcmM":
             self._hash.update(f"{value.dtype}{value.shape}".encode())
-            self._hash.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8))
+            self._hash.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         elif depth < _DEEPEST and id(value) not in self._seen:
             # Whether equal tuples are one object is an accident, and no cycle consists of tuples alone.
             if not isinstance(value, tuple | frozenset):

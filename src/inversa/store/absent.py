@@ -27,8 +27,8 @@ class AbsentForward(Forward):
 class AbsentNoise(Noise):
     """A kind of noise that the user defined. All that follows from its formulas is NaN."""
 
-    def log_density(self, y: Array, *args: Any) -> Array:
-        return np.full(np.shape(y), np.nan)
+    def log_density(self, *args: Any, **kwargs: Any) -> Array:
+        return np.full(np.shape(args[0]), np.nan)
 
     score = information = scale_score = log_density
 

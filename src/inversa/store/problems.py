@@ -71,7 +71,7 @@ def _prior_attrs(prior: Prior) -> dict[str, Any]:
         return {"kind": next(name for name, kind in _PRIORS.items() if isinstance(prior, kind))}
     import scipy.stats
 
-    family = getattr(density, "dist", None)
+    family: Any = getattr(density, "dist", None)
     if family is None or type(getattr(scipy.stats, family.name, None)) is not type(family):
         return {"kind": "other"}
     arguments = json.dumps([density.args, density.kwds], default=lambda value: np.asarray(value).tolist())
