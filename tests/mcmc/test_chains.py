@@ -38,6 +38,12 @@ def test_every_kind_of_prior_and_bound(method):
     exact.assert_moments(iv.infer(problem, y, method=method), mean, sd)
 
 
+def test_a_posterior_far_narrower_than_the_gaussian_answer(method):
+    # At x = 0 the Fisher information vanishes, while the true curvature is 2 |y| / 0.5².
+    result = iv.infer(SQUARES[method], -1e5, method=method, ess=200, max_calls=40_000)
+    exact.assert_moments(result, 0.0, (2e5 / 0.5**2) ** -0.5)
+
+
 @pytest.mark.parametrize("budget", [50, 900, 2500])
 def test_the_budget_holds_and_a_short_run_is_not_reliable(method, budget):
     with pytest.warns(iv.ReliabilityWarning, match="budget"):

@@ -55,6 +55,7 @@ def test_the_diagnostics_see_chains_that_disagree_or_crawl():
     rhat, ess = diagnose(np.concatenate([columns, np.ones((1, 8, 1000))]))
     assert rhat < 1.01 and ess == approx(8000, rel=0.15)
     assert diagnose(columns[..., :100].repeat(10, axis=2))[1] == approx(800, rel=0.25)
+    assert diagnose(np.ones((2, 8, 100)))[0] == np.inf
     columns[2, 0] += 1
     assert diagnose(columns)[0] > 1.03
 

@@ -193,7 +193,7 @@ def calibrate(
     from tqdm import tqdm
 
     require_problem(problem)
-    require_options(method, ess, max_calls, seed)
+    require_options(method, ess, max_calls, seed, problem)
     if not (isinstance(n, int | np.integer) and n >= 1):
         raise InputError(f"`n` must be a whole number of truths from 1 up, but it is {n!r}.")
     if not (isinstance(p, float | np.floating) and 0 < p < 1):
@@ -202,7 +202,7 @@ def calibrate(
         raise InputError("Truths cannot be drawn from a prior that is flat without end. Give a Uniform or a Gaussian.")
 
     simulation = _Simulation(problem, inputs, np.random.default_rng(int(seed)))
-    finished: list[Runs] = []
+    finished: list[tuple[Any, ...]] = []
 
     def conclude() -> Calibration:
         runs = Runs(*map(np.array, zip(*finished, strict=True)))
@@ -245,7 +245,7 @@ class _Simulation:
         fallback = InputError("At every truth drawn from the prior, the model gave values that cannot be measured.")
         return self._nature.errors.get(0, fallback)
 
-    def run(self, method: str, ess: int, max_calls: int) -> Iterator[Runs]:
+    def run(self, method: str, ess: int, max_calls: int) -> Iterator[tuple[Any, ...]]:
         """One row of `Runs`, or none if the model fails at the truth."""
         problem, nature, (rng,) = self._problem, self._nature, self._rng.spawn(1)
         with np.errstate(all="ignore"):
@@ -262,14 +262,12 @@ class _Simulation:
                 solution = solve(objective, problem.space.centre[None])
             except BudgetExhausted:
                 self.doubt = "The budget ran out before the mode was found. Raise `max_calls`."
-                yield Runs(truth, truth * np.nan, truth * np.nan, np.False_, np.False_, np.False_, objective.calls)
+                yield truth, truth * np.nan, truth * np.nan, False, False, False, objective.calls
                 return
             posterior = examine(objective, solution, method=method, ess=ess, seed=int(rng.integers(2**32)))
             ranks = _ranks(posterior, truth, rng)
         self.doubt = " ".join(posterior.doubts) or self.doubt
-        yield Runs(
-            truth, *ranks, posterior.gaussian.converged, posterior.verdict.ok, posterior.reliable, posterior.calls
-        )
+        yield truth, *ranks, posterior.gaussian.converged, posterior.verdict.ok, posterior.reliable, posterior.calls
 
 
 def _ranks(posterior: Posterior, truth: Array, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -25,10 +25,6 @@ def metropolis(run: Run) -> Sample:
 
 def no_u_turn(run: Run) -> Sample:
     """The same by NUTS. Only here are NumPyro and JAX loaded."""
-    if not run.ledger.objective.forward.compiled:
-        raise InputError(
-            'method="nuts" needs gradients from JAX. Give Model(..., backend="jax"), or use method="mcmc".'
-        )
     try:
         from .nuts import NoUTurn
     except ModuleNotFoundError as error:
@@ -54,7 +50,8 @@ class _Metropolis(Sampler):
             return
         kind = int(self.rng.random() < 0.15)
         accepted = self.chains.move(self._mixtures[kind], self._steps[kind], jumps=0.0)
-        rate = 4 / (self.trace.moves + 4) ** 0.7
+        # The Gaussians may be far too wide, so a step that no chain takes is shortened fast.
+        rate = 4 / (self.trace.moves + 4) ** 0.7 if accepted else 2.0
         self._steps[kind] = min(self._steps[kind] * np.exp(rate * (accepted - _ACCEPTANCE)), 2.0)
 
     def adapt(self, w: Array) -> None:

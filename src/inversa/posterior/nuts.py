@@ -64,7 +64,7 @@ class NoUTurn(Sampler):
             self._landscape = jax.device_put(landscape)
         self._trajectories = _compiled(run)
         self._gaussians, self._unlearnt, self._step = self.modes, self.anywhere, self.frame.size**-0.25
-        self._acceptances = list(_ACCEPTANCES)
+        self._acceptances, self._tunings = list(_ACCEPTANCES), 0
 
     def move(self) -> None:
         chains, rows = self.chains, np.arange(self.count)
@@ -80,16 +80,21 @@ class NoUTurn(Sampler):
         belonging = (self.memberships(w) - before)[homes, rows]
         self.accept(w, log_target, log_target - chains.log_target - fall + belonging)
         self.diverged = diverged > 0
-        self._step *= np.exp(4 / (self.trace.moves + 4) ** 0.7 * (acceptance.mean() - self._acceptances[0]))
+        self._tunings += 1
+        self._step *= np.exp(4 / (self._tunings + 4) ** 0.7 * (acceptance.mean() - self._acceptances[0]))
         for _ in range(_JUMPS if len(self.modes.weights) > 1 else 0):
             self.jump()
 
     def adapt(self, w: Array) -> None:
-        self._gaussians = self.refitted(self._gaussians, w)
+        before, self._gaussians = self._gaussians, self.refitted(self._gaussians, w)
+        changes = np.linalg.svd(np.linalg.solve(before.roots, self._gaussians.roots), compute_uv=False)
+        if np.abs(np.log(changes)).max() > np.log(2):
+            # The step that suited the old metric may be far off now.
+            self._step, self._tunings = self.frame.size**-0.25, 0
         self.anywhere = self._unlearnt.behind(self._gaussians, 0.7)
         if self._diverges() and len(self._acceptances) > 1:
             del self._acceptances[0]
-            self._step *= 0.6
+            self._step, self._tunings = 0.6 * self._step, 0
             self.trace.restart()
 
     def review(self, sample: Sample) -> Sample:
@@ -175,7 +180,7 @@ def _trajectory(potential: Callable[..., Any], w: Array, metric: Array, step: fl
     return jnp.hstack([tree.num_proposals + 1, fall, acceptance, tree.diverging, w + metric @ tree.z_proposal])
 
 
-def _needs_forward_mode(function: Callable[..., Any], point: Array) -> bool:
+def _needs_forward_mode(function: Callable[..., Any], point: Any) -> bool:
     """Whether there is no reverse mode, as for a while loop."""
     try:
         jax.eval_shape(jax.grad(function), point)

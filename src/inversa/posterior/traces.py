@@ -101,8 +101,11 @@ class Sampler(ABC):
         for home in np.unique(homes):
             points = w[homes == home]
             means[home] = points.mean(axis=0)
-            rows = np.vstack([points - means[home], np.sqrt(held) * roots[home].T])
-            roots[home] = np.linalg.qr(rows, mode="r").T / np.sqrt(len(points) + held)
+            standard = np.linalg.solve(roots[home], (points - means[home]).T)
+            variances, axes = np.linalg.eigh(standard @ standard.T / len(points))
+            # Where the points are many, a Gaussian that is far too wide is not allowed to outweigh them.
+            before = (4 * variances).clip(1e-6, 1) if len(points) > held else 1.0
+            roots[home] = roots[home] @ axes * np.sqrt((len(points) * variances + held * before) / (len(points) + held))
         counts = np.bincount(homes, minlength=len(means)) + 0.05 * len(w) * gaussians.weights
         return Mixture(gaussians.basis, counts / counts.sum(), means, roots)
 
@@ -213,6 +216,8 @@ def diagnose(columns: Array) -> tuple[float, float]:
     from arviz_stats.base import array_stats
 
     columns = columns[np.ptp(columns, axis=(1, 2)) != 0]
+    if not len(columns):
+        return np.inf, 1.0
     disagreement = (columns.mean(axis=2).var(axis=1) + columns.std(axis=2).var(axis=1)) / columns.var(axis=(1, 2))
     rhat, ess = 1.0, float(columns.shape[1] * columns.shape[2])
     for column in columns[np.argsort(-disagreement)]:

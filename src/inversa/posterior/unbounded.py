@@ -10,6 +10,8 @@ from .frames import Frame
 
 # A side that has no bound is taken to have one this many sds away, where it bends nothing.
 _FAR = 1e100
+# Squeezing two bounds that are nearly parallel would shear the posterior too much.
+_LEAST_SINE = 0.2
 
 
 class Squeeze(NamedTuple):
@@ -43,7 +45,8 @@ class Squeeze(NamedTuple):
 class Unbounded(Frame):
     """A frame whose coordinates v are squeezed into the bounds.
 
-    A singular prior may have more bounds than coordinates. The nearest are then squeezed, and the others stay walls.
+    Under a smooth or singular prior, some bounds lie nearly along others. Only the nearest are squeezed, and the rest
+    stay walls.
     """
 
     def __init__(self, frame: Frame) -> None:
@@ -71,4 +74,4 @@ def _independent(normals: Array, nearness: Array) -> Array:
     """The numbers of the unit rows to keep so that none is nearly a mix of others, with the nearest preferred."""
     triangle, order = scipy.linalg.qr(normals.T * nearness, mode="r", pivoting=True)
     order = order[: len(triangle.diagonal())]
-    return order[np.abs(triangle.diagonal()) > 1e-6 * nearness[order]]
+    return order[np.abs(triangle.diagonal()) > _LEAST_SINE * nearness[order]]
