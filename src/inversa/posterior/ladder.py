@@ -1,7 +1,7 @@
 """The default method: climb from cheap samplers to general ones, and stop at the first that passes its checks."""
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from .chains import CHAINS, run_chains
 from .directions import Directions
 from .frames import Frame, Inside
 from .importance import Attempt, Draws, attempt
-from .mixture import resample
+from .mixture import log_sum, resample
 from .peak import Peak
 from .proposals import around_modes, enclosing, gaussian_log_density, stray_directions
 from .run import Run
@@ -20,8 +20,8 @@ from .scouts import Scouts
 
 # The Gaussians at the modes will do if this share of their draws is effective.
 _GOOD_SHARE = 0.6
-# The share of the mass that may lie elsewhere than the Gaussians put it, and of their own that may lie in a void.
-_MOST_DISTORTION, _MOST_VOID = 0.1, 0.002
+# The share of the mass that may lie elsewhere than the Gaussians put it, and of a variance that voids may hide.
+_MOST_DISTORTION, _MOST_VOID = 0.1, 0.15
 # A mixture can be fitted in this many directions, and follows a curved ridge in this few.
 _MOST_DIRECTIONS, _FEW_DIRECTIONS = 16, 5
 
@@ -76,7 +76,9 @@ def _misleading(peaks: list[Peak], strays: Array, draws: Draws) -> bool:
     expected = gaussian_log_density(peaks, peaks[0].place(draws.w)) - draws.log_proposal
     expected = normalised(np.where(np.isfinite(draws.log_target), expected, -np.inf))
     weights = normalised(draws.log_weights)
-    if expected @ (weights < 0.02 * expected) > _MOST_VOID:
+    # A draw whose log weight falls short by d may be √(2 d) sds from where its mass has gone.
+    shortfalls = np.nan_to_num(np.log(expected) - draws.log_weights + log_sum(draws.log_weights), posinf=0, neginf=0)
+    if expected @ (2 * shortfalls * (shortfalls > 4)) > _MOST_VOID:
         return True
     if not strays.size:
         return False
@@ -89,24 +91,27 @@ def _misleading(peaks: list[Peak], strays: Array, draws: Draws) -> bool:
 
 
 def _beyond_modes(run: Run, frame: Frame, tried: Attempt, pool: Pool) -> Sample:
-    """The upper rungs: a curved sheet or a fitted mixture, whichever promises more, then the other, then chains."""
+    """The upper rungs: the sheets or a fitted mixture, whichever promises more, then the other, then chains."""
     run.ledger.stage = "finding the nonlinear directions"
     rng = run.spawn()
     points = pool.w[rng.permutation(resample(rng, evened(pool.log_weights(), 64), _MOST_DIRECTIONS))]
     directions = Directions(frame, run.search, points)
     directions.extend(_FEW_DIRECTIONS)
     scouts = Scouts(run, directions.basis)
-    thin = directions.basis.shape[1] > _FEW_DIRECTIONS or scouts.promising()
-    if thin and (sample := scouts.sample()):
+    many = directions.basis.shape[1] > _FEW_DIRECTIONS
+    if (many or scouts.promising()) and (sample := scouts.sample):
+        return sample
+    directions.extend(_MOST_DIRECTIONS)
+    basis = directions.basis[:, :_MOST_DIRECTIONS]
+    twisted = cache(partial(scouts.sample_twisted, basis))
+    if many and scouts.few_measured and (sample := twisted()):
         return sample
 
     run.ledger.stage = "fitting a mixture to the posterior"
-    directions.extend(_MOST_DIRECTIONS)
-    basis = directions.basis[:, :_MOST_DIRECTIONS]
     warm = anneal(run, frame, pool, enclosing(run.search, basis))
     if (sample := adapt(run, frame, pool, basis, tried.proposal.behind(warm, 0.7))) and not scouts.refute(sample):
         return sample
-    if sample := scouts.sample() or scouts.sample_twisted(basis):
+    if sample := scouts.sample or twisted():
         return sample
 
     run.ledger.stage = "running Markov chains, which may take 100,000 calls or more"

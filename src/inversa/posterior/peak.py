@@ -65,6 +65,17 @@ class Peak:
         """u from w."""
         return self.u + w @ self.root
 
+    def directions_to(self, u: Array) -> Array:
+        """Orthonormal columns in w that span the ways to these points, the most travelled first."""
+        w = self.standardise(u)
+        _, values, vectors = np.linalg.svd(w / np.linalg.norm(w, axis=1, keepdims=True).clip(1), full_matrices=False)
+        return vectors[values > 0.05].T
+
+    def prior_along(self, basis: Array, centre: Array) -> tuple[Array, Array, Array]:
+        """A unit Gaussian in u about `centre`, cut along `basis`: its axes as columns, its sds and its mean."""
+        turn, lengths, along = np.linalg.svd(basis.T @ self.root, full_matrices=False)
+        return turn, 1 / lengths, along @ (centre - self.u) / lengths
+
     def holds(self, u: Array, cost: float) -> bool:
         """Whether a search that ended at u with this cost found this same mode."""
         return bool(abs(cost - self.cost) < 1 and np.linalg.norm(self.standardise(u)) < 1)

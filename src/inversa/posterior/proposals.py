@@ -27,15 +27,13 @@ def around_modes(search: Search) -> Blend:
 
 def stray_directions(search: Search) -> Array:
     """Orthonormal columns (size, r) that lead to the other modes, and to the points that screening left in doubt."""
-    w = search.peaks[0].standardise(np.vstack([search.strays, *(peak.u for peak in search.peaks[1:])]))
-    _, values, vectors = np.linalg.svd(w / np.linalg.norm(w, axis=1, keepdims=True).clip(1), full_matrices=False)
-    return vectors[values > 0.05].T
+    return search.peaks[0].directions_to(np.vstack([search.strays, *(peak.u for peak in search.peaks[1:])]))
 
 
-def standard_mixture(basis: Array) -> Mixture:
-    """The standard normal, with heavier tails along `basis`."""
+def standard_mixture(basis: Array, *, widened: bool = False) -> Mixture:
+    """The standard normal, with heavier tails along `basis`. If `widened`, it is as much wider there as still overlaps."""
     rank = basis.shape[1]
-    return Mixture(basis, np.ones(1), np.zeros((1, rank)), np.eye(rank)[None])
+    return Mixture(basis, np.ones(1), np.zeros((1, rank)), (1 + widened * rank**-0.5) * np.eye(rank)[None])
 
 
 def gaussian_log_density(peaks: list[Peak], u: Array) -> Array:
@@ -46,7 +44,7 @@ def gaussian_log_density(peaks: list[Peak], u: Array) -> Array:
 def enclosing(search: Search, basis: Array, widest: float = np.inf) -> Mixture:
     """A Gaussian along `basis` that covers the prior and all modes, or as much as `widest` sds of the main one do."""
     peak = search.peaks[0]
-    turn, sds, centre = _prior_along(peak, basis, search.centre)
+    turn, sds, centre = peak.prior_along(basis, search.centre)
     root = turn * (1.3 * sds).clip(1.3, widest)
     centre = turn @ (centre * (widest / sds).clip(max=1) ** 2)
     offsets = peak.standardise(np.array([each.u for each in search.peaks])) @ basis - centre
@@ -56,12 +54,6 @@ def enclosing(search: Search, basis: Array, widest: float = np.inf) -> Mixture:
 
 def _widened(peak: Peak, basis: Array, centre: Array) -> Mixture:
     """Three Gaussians along `basis`, in even steps from the peak's width to the prior's."""
-    turn, sds, centre = _prior_along(peak, basis, centre)
+    turn, sds, centre = peak.prior_along(basis, centre)
     roots = np.array([turn * (1.2 * sds).clip(2) ** (step / 3) for step in (1, 2, 3)])
     return Mixture(basis, np.full(3, 1 / 3), np.outer([0, 0, 1], turn @ centre), roots)
-
-
-def _prior_along(peak: Peak, basis: Array, centre: Array) -> tuple[Array, Array, Array]:
-    """A unit Gaussian in u about `centre`, cut along `basis`: its axes as columns, and its sd and mean along each."""
-    turn, lengths, along = np.linalg.svd(basis.T @ peak.root, full_matrices=False)
-    return turn, 1 / lengths, along @ (centre - peak.u) / lengths

@@ -10,14 +10,14 @@ import numpy as np
 
 from ..arrays import Array
 from .adaptation import Pool, adapt
-from .importance import Attempt, Draws, attempt
-from .mixture import Blend, Mixture, even_normals
+from .importance import Draws, attempt
+from .mixture import Blend, even_normals
 from .proposals import standard_mixture
 from .run import Run
 from .sample import Sample, normalised
 from .sheet import MEASURED, Sheet, TwistedSheet
 
-_LEAST_SHARE, _SCOUTS, _FEW_MEASURED = 0.3, 256, 8
+_LEAST_SHARE, _SCOUTS, _FEW_MEASURED = 0.2, 256, 10
 # The share of a variance that may lie beyond a sample's reach.
 _MOST_UNSEEN = 0.2
 
@@ -29,12 +29,19 @@ class Scouts:
         self._run, self._peak, self._basis = run, run.search.peaks[0], basis
         self._loose = self._peak.sds >= MEASURED
         self._exists = self._loose.any() and not self._loose.all()
+        #: Whether a Jacobian in the measured directions is cheap.
+        self.few_measured = np.count_nonzero(~self._loose) <= _FEW_MEASURED
         # Where the sheet folds over, its other side would go unseen. Then chord steps do not lead home from far.
-        self._simple = self._exists and len(run.search.peaks) == 1 and run.search.arrived >= 0.7 * run.search.probes
+        self._simple = self._exists and len(run.search.peaks) == 1 and run.search.arrived >= 0.7
 
+    @cached_property
     def sample(self) -> Sample | None:
         """A sample by chord steps, if that passes its checks."""
-        return self._attempt.sample if self._simple else None
+        if not self._simple:
+            return None
+        self._run.ledger.stage = "sampling along a curved sheet"
+        sheet = Sheet(self._run.ledger, self._peak)
+        return attempt(self._run, sheet, self._proposal(0.15), _LEAST_SHARE, least=512, alarm=sheet.is_lost).sample
 
     def sample_twisted(self, basis: Array) -> Sample | None:
         """A sample by true Jacobians, which cost more, from a mixture along `basis` if need be."""
@@ -43,7 +50,8 @@ class Scouts:
             return None
         run.ledger.stage = "sampling along a twisted sheet, which may take 100,000 calls"
         sheet = TwistedSheet(run.ledger, self._peak)
-        if not all(map(sheet.reaches, run.search.peaks[1:])) or sheet.folds(run.spawn()):
+        others = [peak for peak in run.search.peaks[1:] if peak.log_mass > self._peak.log_mass - 7]
+        if not all(map(sheet.reaches, others)) or sheet.folds(run.spawn()):
             return None
         tried = attempt(run, sheet, self._proposal(0.15), _LEAST_SHARE, first=512, alarm=sheet.is_lost)
         self._draws = tried.draws
@@ -74,12 +82,6 @@ class Scouts:
         return bool((np.maximum((beyond * parts).sum(axis=0), excess) > _MOST_UNSEEN).any())
 
     @cached_property
-    def _attempt(self) -> Attempt:
-        self._run.ledger.stage = "sampling along a curved sheet"
-        sheet = Sheet(self._run.ledger, self._peak)
-        return attempt(self._run, sheet, self._proposal(0.15), _LEAST_SHARE, least=512, alarm=sheet.is_lost)
-
-    @cached_property
     def _scouted(self) -> tuple[Draws, bool]:
         """Scouts by chord steps, and whether those lost the sheet."""
         sheet = Sheet(self._run.ledger, self._peak)
@@ -89,7 +91,7 @@ class Scouts:
     @cached_property
     def _draws(self) -> Draws:
         """The best scouts that can be had at a modest cost."""
-        if self._scouted[1] and np.count_nonzero(~self._loose) <= _FEW_MEASURED:
+        if self._scouted[1] and self.few_measured:
             return self._send(TwistedSheet(self._run.ledger, self._peak))
         return self._scouted[0]
 
@@ -104,8 +106,15 @@ class Scouts:
         return directions[:, lengths >= min(0.3, lengths[0])]
 
     def _proposal(self, wide_share: float) -> Blend:
-        """The mode's Gaussian, with a share of the draws wider in the loose directions that the sheet bends with."""
-        along = self._loose_part(self._basis[:, :8])
-        rank = along.shape[1]
-        wide = Mixture(along, np.ones(1), np.zeros((1, rank)), (1 + rank**-0.5) * np.eye(rank)[None])
-        return Blend([1 - wide_share, wide_share], [standard_mixture(np.eye(len(along))), wide])
+        """The mode's Gaussian, with a share of the draws wider in the loose directions that the sheet bends with.
+
+        Others are wider in all that the data touch, where the sheet's thickness and the weights vary most.
+        """
+        touched = np.eye(len(self._loose))[:, self._peak.sds < 0.99]
+        bends = self._loose_part(self._basis[:, :8])
+        mixtures = [
+            standard_mixture(touched),
+            standard_mixture(touched, widened=True),
+            standard_mixture(bends, widened=True),
+        ]
+        return Blend([0.75 - wide_share, 0.25, wide_share], mixtures)

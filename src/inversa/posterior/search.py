@@ -1,8 +1,4 @@
-"""The search for modes. No check on a sample reveals a mode that was missed, so this carries the risk.
-
-A start costs a whole retrieval, so points spread over the prior are screened first. Gauss-Newton steps with the known
-mode's Jacobian cost one call each, and a point that they bring home quickly lies in that mode's basin.
-"""
+"""The search for modes. No check on a sample reveals a mode that was missed, so this carries the risk."""
 
 import numpy as np
 
@@ -14,8 +10,9 @@ from ..problem.forward import BudgetExhausted
 from .ledger import Ledger
 from .mixture import even_normals
 from .peak import Peak, peaks_of
+from .screening import Screening, screen
 
-_PROBES, _MOST_STARTS, _MOST_CHORD_STEPS = 32, 1024, 8
+_PROBES, _MOST_STARTS = 32, 1024
 _SURVEY = Settings(max_iterations=40, tolerance=0.1)
 # A mode that is this much lighter than the heaviest, in log mass, changes no sd even from a thousand sds away.
 _NEGLIGIBLE, _NOTABLE = 20.0, 5.0
@@ -28,11 +25,11 @@ class Search:
         centre: The u of the prior's centre.
         peaks: Heaviest first, by their Gaussians.
         probes: How many points were screened.
-        arrived: How many of those the steps brought to the first mode.
-        cleared: How many went straight there, and so lie plainly in its basin.
+        cleared: How many of those lie plainly in the first mode's basin.
+        arrived: The share of the prior from which chord steps lead to that mode.
         starts: How many retrievals were started from spread points.
-        landings: (k, size) where the first step took each point. It solves all that is linear.
-        strays: Those of the points not cleared. They lie in the directions where the mode's Gaussian misleads.
+        landings: (k, size) where the first chord step took the points spread over the prior.
+        strays: The landings of all points that were not cleared.
         doubts: Why the search is incomplete, in sentences.
     """
 
@@ -44,7 +41,8 @@ class Search:
         self._last_find = 0
         self.centre = self._space.centre
         self.peaks = peaks_of(self._objective, first)
-        self.probes = self.arrived = self.cleared = self.starts = 0
+        self.probes = self.cleared = self.starts = 0
+        self.arrived = 0.0
         self.landings = self.strays = np.empty((0, self._space.size))
         self.doubts: list[str] = []
 
@@ -60,19 +58,14 @@ class Search:
         self._ledger.stage = "searching for modes"
         try:
             with self._ledger.keeping_back(0.25):
-                if not self.probes:
-                    self._survey(self._screen())
+                if self.peaks and not (self.probes or self.starts):
+                    self._screen()
                 while not self.doubts and (missing := self._wanted(thorough) - self.starts) > 0:
                     self._survey(self._next(min(missing, _PROBES)))
                     if self.starts >= _MOST_STARTS:
                         self.doubts.append(f"After {self.starts:,} starts the search was still finding new modes.")
         except BudgetExhausted:
             self.doubts = ["The budget cut the search for modes short."]
-
-    def visit(self, starts: Array) -> bool:
-        """Start from these points too. Returns whether that found a mode."""
-        self._survey(starts)
-        return self._last_find == self.starts
 
     def _wanted(self, thorough: bool) -> int:
         """The starts to have made: some to begin with, and three times as many as the latest mode took."""
@@ -115,36 +108,27 @@ class Search:
             u = space.nearest_inside(2 * space.nearest_inside(u, offset) - u, offset)
         return u
 
-    def _screen(self) -> Array:
-        """Take chord steps from the first points for as long as they close in. Returns those still in doubt."""
-        probes = self._next(_PROBES)
-        home, detour, strays = np.zeros(_PROBES, bool), np.zeros(_PROBES), probes.copy()
-        for peak in self.peaks[:1]:
-            u, going, before = probes, np.arange(_PROBES), np.full(_PROBES, np.inf)
-            for step in range(_MOST_CHORD_STEPS):
-                moved = u + peak.chord_step(self._objective, u) @ peak.root
-                usable = np.abs(moved - u).max(axis=1) < 1e8
-                u, going, before = moved[usable], going[usable], before[usable]
-                u = self._space.nearest_inside(u, self._objective.data.offset)
-                if step == 0:
-                    strays[going] = u
-                distance = np.linalg.norm(peak.standardise(u), axis=1)
-                home[going] = distance < 1
-                # A point that has flown far beyond the prior is not shown to the model.
-                closing = ~home[going] & (distance < 0.6 * before) & (np.abs(u - probes[going]).max(axis=1) < 30)
-                u, going, before = u[closing], going[closing], distance[closing]
-                if not len(u):
-                    break
-            # The first step solves what is linear. Along what it leaves, it must have gone most of the way too.
-            left, whole = peak.standardise(strays), peak.standardise(probes)
-            detour = np.vecdot(left, left) / np.maximum(0.4 * np.abs(np.vecdot(left, whole)), 1)
-        cleared = home & (detour < 1)
-        self.probes, self.arrived, self.cleared = _PROBES, int(home.sum()), int(cleared.sum())
-        self.landings, self.strays = strays, strays[~cleared]
-        if is_costly(self._objective):
-            # Of those that arrived by a detour, the ones that came the longest way stand for all.
-            cleared[np.argsort(np.where(home, -detour, -np.inf))[(~home).sum() + 6 :]] = True
-        return probes[~cleared]
+    def _screen(self) -> None:
+        """Screen points spread over the prior, then some along the nonlinear directions that those reveal."""
+        peak, first = self.peaks[0], self._next(_PROBES)
+        screening = self._screen_and_survey(peak, first)
+        self.landings, self.arrived = screening.landings, float(screening.arrived.mean())
+        # Among many unknowns, few of the first points lie far out along any one direction.
+        basis = peak.directions_to(self.landings[np.linalg.norm(peak.standardise(self.landings), axis=1) > 1])[:, :3]
+        if self._space.size > 4 and not basis.size:
+            self._screen_and_survey(peak, self._next(_PROBES))
+        elif self._space.size > 4:
+            turn, sds, centre = peak.prior_along(basis, self.centre)
+            _, normals = next(even_normals(self._rng, len(sds), _PROBES // 2))
+            points = peak.place((centre + 1.8 * sds * normals) @ (basis @ turn).T)
+            self._screen_and_survey(peak, self._space.nearest_inside(points, self._objective.data.offset))
+
+    def _screen_and_survey(self, peak: Peak, points: Array) -> Screening:
+        screening = screen(self._objective, peak, points)
+        self.probes, self.cleared = self.probes + len(points), self.cleared + int(screening.cleared.sum())
+        self.strays = np.vstack([self.strays, screening.landings[~screening.cleared]])
+        self._survey(points[screening.suspects(4 if is_costly(self._objective) else len(points))])
+        return screening
 
     def _survey(self, starts: Array) -> None:
         """Descend roughly from each start, and then exactly from the ends that are new and could matter."""

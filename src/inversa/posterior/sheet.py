@@ -20,7 +20,7 @@ from .sample import normalised
 #: A direction is measured if the data shrink it below this share of the prior's sd.
 MEASURED = 0.4
 # After a step shorter than this many sds, what is left to go is less than one.
-_LAST_STEP, _MOST_STEPS = 3.0, 16
+_LAST_STEP, _MOST_STEPS = 3.0, 20
 
 
 class Sheet(Frame):
@@ -122,24 +122,28 @@ class TwistedSheet(Sheet):
     def _descend(self, objective: Objective, w: Array, shifts: Array) -> tuple[Array, Array, Array]:
         """The shifts onto the sheet, the roots of the covariance across it, and which points did not get there."""
         shifts, roots = shifts.copy(), np.tile(np.eye(self._measured), (len(w), 1, 1))
-        rows, lost = np.arange(len(w)), np.ones(len(w), bool)
+        moves, lowest, rows = np.zeros_like(shifts), np.full(len(w), np.inf), np.arange(len(w))
+        sds, failures = self.peak.sds[: self._measured], np.zeros(len(w))
         for _ in range(_MOST_STEPS):
-            downhill, root = self._linearised(objective, self._sheared(w[rows], shifts[rows]))
+            cost, downhill, root = self._linearised(objective, self._sheared(w[rows], shifts[rows] + moves[rows]))
             standard = (root @ downhill[..., None])[..., 0]
-            move, sane = np.vecmat(standard, root), np.isfinite(standard).all(axis=1)
-            # No step is longer than two sds of the prior.
-            move /= (np.abs(move * self.peak.sds[: self._measured]).max(axis=1, keepdims=True) / 2).clip(1)
-            shifts[rows[sane]] += move[sane]
-            roots[rows[sane]] = root[sane]
-            arrived = np.vecdot(standard, standard) < _LAST_STEP**2
-            lost[rows[arrived]] = False
-            if not len(rows := rows[sane & ~arrived]):
+            better = (cost < lowest[rows]) & np.isfinite(standard).all(axis=1)
+            moved, stuck = rows[better], rows[~better]
+            shifts[moved] += moves[moved]
+            lowest[moved], roots[moved], moves[moved] = cost[better], root[better], np.vecmat(standard, root)[better]
+            # No step is longer than two sds of the prior, and one that fails is tried again shorter.
+            moves[moved] /= (np.abs(moves[moved] * sds).max(axis=1, keepdims=True) / 2).clip(1)
+            moves[stuck] /= 4
+            failures[stuck] += 1
+            rows = rows[np.where(better, np.vecdot(standard, standard) > _LAST_STEP**2, failures[rows] < 5)]
+            if not len(rows):
                 break
         # Where the sheet has left the prior behind, there is nothing to lose.
-        return shifts, roots, lost & (np.abs(shifts * self.peak.sds[: self._measured]).max(axis=1) < 8)
+        lost = np.isin(np.arange(len(w)), rows) & (np.abs(shifts * sds).max(axis=1) < 8)
+        return shifts + moves, roots, lost
 
-    def _linearised(self, objective: Objective, u: Array) -> tuple[Array, Array]:
-        """The gradient of −J/2 in the measured coordinates, and the root of the Fisher covariance there."""
+    def _linearised(self, objective: Objective, u: Array) -> tuple[Array, Array, Array]:
+        """J, the gradient of −J/2 in the measured coordinates, and the root of the Fisher covariance in them."""
         axes, step = self.peak.root[: self._measured], 0.1
         points = u[:, None] + step * np.vstack([np.zeros(self.size), axes])
         outputs = objective.outputs(points.reshape(-1, self.size)).reshape(*points.shape[:2], -1)
@@ -147,7 +151,8 @@ class TwistedSheet(Sheet):
         slopes = objective.likelihood.whiten((outputs[:, 1:] - outputs[:, :1]) / step, fit.spread, objective.data)
         gradient, curvature = prior_terms(objective.space, u)
         precision = slopes @ slopes.mT + (axes * np.maximum(curvature, 0.1)[..., None, :]) @ axes.T
-        return (slopes @ fit.residual[..., None])[..., 0] - gradient @ axes.T, inverse_root(precision)
+        downhill = (slopes @ fit.residual[..., None])[..., 0] - gradient @ axes.T
+        return fit.misfit + objective.space.penalty(u), downhill, inverse_root(precision)
 
 
 def _broyden(inverse: Array, move: Array, effect: Array) -> Array:
