@@ -85,7 +85,9 @@ def test_the_script_prints_the_column_on_both_back_ends(capsys):
     rows = []
     for backend in ("numpy", "jax"):
         assert main(arguments(backend=[backend])) == 0
-        rows += [line.split() for line in capsys.readouterr().out.splitlines() if line.split()[:1] == ["scale_factor"]]
+        printed = capsys.readouterr().out
+        assert "cannot be tested" in printed and "fit test gives" not in printed
+        rows += [line.split() for line in printed.splitlines() if line.split()[:1] == ["scale_factor"]]
     on_numpy, on_jax = (float(row[1]) for row in rows)
     assert on_numpy == pytest.approx(on_jax, abs=0.001)
     assert on_jax == pytest.approx(published(JULY)["VSF_co2"], rel=0.03)

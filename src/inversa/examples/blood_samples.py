@@ -8,6 +8,7 @@ like those of theophylline.
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from scipy.special import exprel
 
 import inversa as iv
@@ -39,7 +40,7 @@ def problem() -> iv.Problem:
             "clearance": iv.LogNormal(2.8, log_sd=0.4, units="L/h"),
             "volume": iv.LogNormal(32.0, log_sd=0.25, units="L"),
         },
-        iv.GaussianNoise(sd=assay_sd, units="mg/L", channels={"time": TIMES}),
+        iv.GaussianNoise(sd=assay_sd, units="mg/L", channels=xr.DataArray(TIMES, dims="time", attrs={"units": "h"})),
         derived={"exposure": iv.Derived(lambda clearance: DOSE / clearance, units="mg h/L")},
     )
 

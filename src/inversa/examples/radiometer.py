@@ -10,6 +10,7 @@ temperatures are realistic in size and shape, but this is no model for real data
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 import inversa as iv
 
@@ -64,7 +65,8 @@ def water_column(humidity: Array) -> float:
 
 def problem(noise_factor: float = 1.0) -> iv.Problem:
     """The radiometer with its present channels and all the candidates. Their noise is multiplied by `noise_factor`."""
-    levels = {"height": HEIGHT}
+    levels = xr.DataArray(HEIGHT, dims="height", attrs={"units": "km"})
+    channels = xr.DataArray(FREQUENCY, dims="frequency", attrs={"units": "GHz"})
     prior = {
         "temperature": iv.Gaussian(
             TEMPERATURE, cov=iv.covariance.exponential(HEIGHT, 3.0, 2.5), units="K", coords=levels
@@ -80,7 +82,7 @@ def problem(noise_factor: float = 1.0) -> iv.Problem:
     return iv.Problem(
         iv.Model(brightness, vectorized=True),
         prior,
-        iv.GaussianNoise(cov=noise_factor**2 * cov, units="K", channels={"frequency": FREQUENCY}),
+        iv.GaussianNoise(cov=noise_factor**2 * cov, units="K", channels=channels),
         parameters={"line_strength": iv.Gaussian(1.0, sd=0.01), "continuum": iv.Gaussian(1.0, sd=0.08)},
         derived={"water_column": iv.Derived(water_column, units="kg/m²")},
     )

@@ -9,6 +9,8 @@ import inversa as iv
 
 from . import Spectrometer, measured, read_atmosphere, read_par, read_solar_lines, read_spectrum
 
+_NO_FIT_TEST = "The noise was estimated from the residuals, so the fit cannot be tested against it."
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m inversa.examples.co2", description=__doc__)
@@ -69,7 +71,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except iv.InputError as error:
         print(f"{parser.prog}: error: {error}", file=sys.stderr)
         return 2
-    print(retrieval)
+    summary = retrieval.summary()
+    print(summary._replace(parts=[_NO_FIT_TEST if part == retrieval.fit else part for part in summary.parts]).text())
     return 0 if retrieval.converged else 1
 
 

@@ -3,8 +3,10 @@
 import importlib
 from typing import Literal
 
+import xarray as xr
+
 import inversa as iv
-from inversa.arrays import Namespace
+from inversa.arrays import Array, Namespace
 
 from .atmosphere import Atmosphere
 
@@ -29,4 +31,10 @@ def co2_prior(atmosphere: Atmosphere, column_sd: float, shape_sd: float) -> iv.G
     mean = 1e6 * atmosphere.co2
     scale = column_sd**2 * mean[:, None] * mean
     shape = iv.covariance.exponential(atmosphere.pressure, shape_sd * mean, _CORRELATION_LENGTH)
-    return iv.Gaussian(mean, cov=scale + shape, units="ppm", coords={"altitude_km": atmosphere.altitude.round(3)})
+    levels = xr.DataArray(atmosphere.altitude.round(3), dims="altitude", attrs={"units": "km"})
+    return iv.Gaussian(mean, cov=scale + shape, units="ppm", coords=levels)
+
+
+def channels_at(wavenumber: Array) -> xr.DataArray:
+    """The labels of a spectrum's channels, with their units."""
+    return xr.DataArray(wavenumber, dims="wavenumber", attrs={"units": "cm⁻¹"})

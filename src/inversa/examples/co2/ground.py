@@ -10,7 +10,7 @@ from inversa.arrays import Array
 from .absorption import even_step
 from .atmosphere import Atmosphere, standard_atmosphere
 from .band import weak_band
-from .common import Backend, co2_prior, namespace
+from .common import Backend, channels_at, co2_prior, namespace
 from .hitran import Lines
 from .molecules import CO2
 from .residuals import residual_bands
@@ -34,7 +34,7 @@ def ground_based() -> tuple[iv.Problem, Array]:
     noise_sd = 0.002
     clean = model(co2=420.0 + np.array([8, 5, 2, 1, 0, 0, 0, 0]), continuum=np.array([1.0, 0.02, -0.005]), shift=0.003)
     signal = clean + noise_sd * np.random.default_rng(0).standard_normal(len(clean))
-    noise = iv.GaussianNoise(sd=noise_sd, channels={"wavenumber": wavenumber})
+    noise = iv.GaussianNoise(sd=noise_sd, channels=channels_at(wavenumber))
     return iv.Problem(model, _priors(model, atmosphere, level=1.0), noise, derived=_columns(atmosphere)), signal
 
 
@@ -80,7 +80,7 @@ def measured(
     return iv.Problem(
         model,
         priors,
-        iv.GaussianNoise(cov=iv.covariance.Banded(bands), channels={"wavenumber": wavenumber}),
+        iv.GaussianNoise(cov=iv.covariance.Banded(bands), channels=channels_at(wavenumber)),
         parameters={
             "strength_error": iv.Gaussian(0.0, sd=line_strength_sd),
             "temperature_error": iv.Gaussian(0.0, sd=_TEMPERATURE_SD, units="K"),

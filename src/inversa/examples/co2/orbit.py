@@ -10,7 +10,7 @@ from inversa.arrays import Array, Namespace
 
 from .atmosphere import HPA_PER_ATM, Atmosphere, standard_atmosphere
 from .band import weak_band
-from .common import Backend, co2_prior, namespace
+from .common import Backend, channels_at, co2_prior, namespace
 
 _AIR_MASS = 2.5  # down from a sun 48° off the zenith, and straight up
 _RESOLUTION = 0.13  # cm⁻¹, the sd of the spectrometer's Gaussian line shape
@@ -85,7 +85,7 @@ def satellite(backend: Backend = "numpy") -> tuple[iv.Problem, Array]:
             "aerosol_depth": iv.LogNormal(0.02, log_sd=1.5),
             "aerosol_pressure": iv.Gaussian(600.0, sd=150.0, lower=100.0, upper=1000.0, units="hPa"),
         },
-        noise=iv.GaussianNoise(sd=noise_sd, units="reflectance", channels={"wavenumber": wavenumber}),
+        noise=iv.GaussianNoise(sd=noise_sd, units="reflectance", channels=channels_at(wavenumber)),
         derived={"xco2": iv.Derived(atmosphere.xco2, units="ppm")},
     )
     return problem, clean + noise_sd * np.random.default_rng(0).standard_normal(len(clean))
