@@ -3,8 +3,10 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from pytest import approx
 
@@ -201,3 +203,13 @@ def test_the_search_averages_over_states(criterion, monkeypatch):
 def test_bad_input(options, message):
     with pytest.raises(iv.InputError, match=message):
         iv.select_channels(Case(0, "independent").problem, **options)
+
+
+def test_channels_in_single_precision_are_found_by_their_usual_labels():
+    frequency = xr.DataArray(np.float32([22.24, 23.84, 31.4]), dims="frequency", attrs={"units": "GHz"})
+    noise = iv.GaussianNoise(sd=1.0, channels=frequency)
+    problem = iv.Problem(lambda x: x * [3, 1, 2], iv.Gaussian(0.0, sd=1.0), noise)
+    selection = iv.select_channels(problem, 1, given=[22.24])
+    assert selection.index.tolist() == [2]
+    assert "frequency (GHz)" in str(selection) and "  31.4  " in str(selection)
+    assert iv.plot.channel_ranking(selection, ax=Figure().add_subplot()).get_xlabel() == "frequency (GHz)"

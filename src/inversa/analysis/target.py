@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array
 from ..display import listed
 from ..errors import InputError, UndefinedError
+from ..limits import require_memory
 from ..local.information import Information
 from ..local.quantity import coordinates, with_coordinate_units
 from ..local.retrieval import Retrieval
@@ -38,14 +39,18 @@ class Target:
             self.block = estimate.problem.state[name] if name in estimate.problem.state else result.layout[name]
             self.elements = self.block.elements
 
+        count = self.block.size
+        require_memory(
+            8 * count * estimate.unknowns.size, f"An analysis of {count:,} elements", "Name a derived quantity instead."
+        )
         span, sd = self.block.span, result.sd
         if self.block.start < estimate.n:
             self.x, self.sd, self.scale = result.x[span], sd[span], estimate.slope[0, span]
-            self.slopes = np.eye(self.block.size, estimate.unknowns.shape[1], self.block.start)
+            self.slopes = np.eye(count, estimate.unknowns.shape[1], self.block.start)
         else:
             span = slice(span.start - estimate.n, span.stop - estimate.n)
             self.x, self.slopes = result.derived_x[span], estimate.derived[1][0].T[span]
-            self.sd, self.scale = estimate.sd_of(*estimate.derived_spread)[0, span], np.ones(self.block.size)
+            self.sd, self.scale = estimate.sd_of(*estimate.derived_spread)[0, span], np.ones(count)
             if not np.isfinite(self.slopes).all():
                 raise UndefinedError(f"The derived quantity {name!r} has no finite derivative at this state.")
 

@@ -26,6 +26,8 @@ def labels_of_channels(result: Information) -> Array:
 def positions(result: Information, channels: Any, what: str) -> Array:
     """The positions of channels that are given by label or as a mask."""
     labels = labels_of_channels(result)
+    if isinstance(channels, slice):
+        raise InputError(f"{what} must be a list of channels, or a mask, but it is a slice. List them.")
     wanted = np.atleast_1d(np.array(list(channels) if isinstance(channels, set | frozenset) else channels))
     if wanted.ndim > 1 or (wanted.dtype == bool and len(wanted) != len(labels)):
         raise InputError(f"{what} must be a list of channels, or a mask with one entry for each of the {len(labels)}.")
@@ -36,6 +38,9 @@ def positions(result: Information, channels: Any, what: str) -> Array:
             wanted = wanted.astype(labels.dtype)
         except (TypeError, ValueError) as error:
             raise InputError(f"{what} must be times, as the channels are: {error}") from None
+    elif labels.dtype.kind == wanted.dtype.kind == "f" and labels.dtype != wanted.dtype:
+        # Files often hold labels in single precision.
+        labels, wanted = labels.astype(np.float32), wanted.astype(np.float32)
 
     def key(label: Any) -> Any:
         # A label typed as 0.3 finds the 0.30000000000000004 of a computed grid.

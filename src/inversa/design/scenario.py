@@ -73,7 +73,9 @@ def _shared(priors: Sequence[Any]) -> dict[str, Any]:
 def _same(*priors: Any) -> bool:
     first, second = (prior if isinstance(prior, Joint) else as_prior(prior) for prior in priors)
     fields = ("offset", "transform", "whitened", "lower", "upper")
-    return all(np.array_equal(getattr(first.chart, name), getattr(second.chart, name)) for name in fields)
+    return type(first) is type(second) and all(
+        np.array_equal(getattr(first.chart, name), getattr(second.chart, name)) for name in fields
+    )
 
 
 def combined(problem: Problem, parts: Sequence[tuple[Information, Array]]) -> Information:

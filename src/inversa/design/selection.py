@@ -66,6 +66,11 @@ class Selection(Printable):
         return labels_of_channels(self._result)[self.local_index]
 
     @property
+    def axis(self) -> Block:
+        """All the problem's channels, with the name and units of their labels."""
+        return self._result.channels
+
+    @property
     def criterion(self) -> str:
         """What they were chosen by: "D", "A" or "c"."""
         return self._criteria.criterion
@@ -113,7 +118,7 @@ class Selection(Printable):
         """
         import pandas as pd
 
-        labels = pd.Index(labels_of_channels(self._result)[self._offered], name=self._result.channels.dimension)
+        labels = pd.Index(labels_of_channels(self._result)[self._offered], name=self.axis.dimension)
         finite = np.isfinite(Interest(self.after(0), self._criteria.judged).sd).all()
         gains = pd.Series(self._gains if finite else np.nan, labels, name="bits" if self.criterion == "D" else "share")
         return gains.sort_values(ascending=False, kind="stable")
@@ -121,12 +126,12 @@ class Selection(Printable):
     def summary(self) -> Summary:
         table = self.table.drop(columns="channel")
         if target := self.target:
-            table = table.rename(columns={"sd": f"sd of {target.name}{f' ({target.units})' if target.units else ''}"})
+            table = table.rename(columns={"sd": _with_units(f"sd of {target.name}", target.units)})
         names = [f"{len(self._given)} given" if len(self._given) else "none", *_texts(self.channels)]
         rows = [[name, *(f"{value:z.4g}" for value in row)] for name, row in zip(names, table.to_numpy(), strict=True)]
         search = "No other set is better." if self.exhaustive else "Not every set was tried."
         parts: list[str | Table] = [
-            Table([str(self._result.channels.dimension), *table], rows),
+            Table([_with_units(self.axis.dimension, self.axis.coord_units), *table], rows),
             f"Chosen by {self._criteria.meaning}. {search} Each row includes the channels above it.",
         ]
         average = f"The choice is the best on average over {counted(self.states, 'state')}, and the table is for one."
@@ -155,7 +160,7 @@ class Selection(Printable):
         counts = np.arange(len(self.table))
         coords = {"count": counts, "rank": counts[1:], "candidate": self.gains.index.to_numpy()}
         dataset = xr.Dataset(variables, coords, {"criterion": self.criterion})
-        if units := self._result.channels.coord_units:
+        if units := self.axis.coord_units:
             dataset["channel"].attrs["units"] = dataset["candidate"].attrs["units"] = units
         return dataset
 
@@ -166,7 +171,7 @@ def select_channels(
     *,
     target: str | None = None,
     criterion: str | None = None,
-    given: Any = (),
+    given: Any = None,
     candidates: Any = None,
     scale: Any = None,
     at: Any = None,
@@ -196,7 +201,7 @@ def select_channels(
     result = information(problem, at, inputs=inputs)
     blocks = [target] if target is not None and criterion in ("D", "A") else list(problem.state.blocks)
     criteria = Criteria(result, blocks, target, criterion, scale)
-    fixed = positions(result, given, "`given`")
+    fixed = positions(result, () if given is None else given, "`given`")
     offered = np.arange(result.channels.size) if candidates is None else positions(result, candidates, "`candidates`")
     offered = np.setdiff1d(offered, fixed)
     if not (isinstance(k, Integral) and 1 <= k <= len(offered)):
@@ -264,6 +269,10 @@ def _terms(result: Information, criteria: Criteria) -> tuple[Array, Array, Array
     basis = interest.span()[0][::-1].T
     weights = interest.slopes / (criteria.scale[:, None] if criteria.criterion == "A" else 1.0)
     return rows @ (moves @ basis), triangular(root[:, None] * basis), weights @ basis
+
+
+def _with_units(name: object, units: str | None) -> str:
+    return f"{name} ({units})" if units else str(name)
 
 
 def _texts(labels: Array) -> list[str]:

@@ -9,10 +9,14 @@ import numpy as np
 from ..arrays import Array
 from ..display import counted
 from ..errors import InputError, UndefinedError
+from ..limits import require_memory
 from ..problem.problem import Problem
 
 State = dict[str, Array]
 Value = TypeVar("Value")
+
+# What is kept for each state besides its elements, in float64 numbers.
+_KEPT_PER_STATE = 500
 
 
 def state_of(problem: Problem, at: Any, what: str) -> State:
@@ -32,11 +36,15 @@ def part_of(state: State | None, problem: Problem) -> State | None:
 
 def draw_states(problem: Problem, draws: Any, seed: int) -> list[State]:
     """That many states from the prior, or the states that are given."""
+    if not (isinstance(seed, Integral) and seed >= 0):
+        raise InputError(f"`seed` must be a whole number from 0 up, but it is {seed!r}.")
     if isinstance(draws, Integral) and int(draws) >= 0:
         if not draws:
             return []
         if not problem.space.proper:
             raise UndefinedError("An improper prior cannot be averaged over. Give `draws` a list of plausible states.")
+        size = int(draws) * (_KEPT_PER_STATE + 3 * problem.unknowns.size)
+        require_memory(size, f"An average over {int(draws):,} states", "Use fewer `draws`.")
         states = problem.space.state(problem.space.draw(np.random.default_rng(seed), int(draws)))
         return [problem.unknowns.split(x) for x in states]
     if np.isscalar(draws) or isinstance(draws, Mapping) or not hasattr(draws, "__len__"):

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ..display import counted
 from .choice import analysis_of
-from .style import BLUE, PALE, Style, legend, name_ticks, one_axes
+from .style import BLUE, PALE, Style, legend, name_ticks, note, one_axes
 
 _FEW = 14
 _MOST_DIRECTIONS = 40
@@ -30,6 +30,8 @@ def directions(result: Any, ax: Axes | None = None) -> Axes:
     share = found.dofs[: max(_MOST_DIRECTIONS, 2 * int((found.dofs > 0.01).sum()))]
     data: Style = {"color": BLUE, "label": f"from the data ({gaussian.dofs:.3g} degrees of freedom)"}
     prior: Style = {"color": PALE, "label": "from the prior"}
+    if not total:
+        return note(ax, "Neither the data nor the prior determine any direction.")
     if total <= _FEW:
         where = np.arange(total)
         ax.barh(where, share, **data)

@@ -1,5 +1,7 @@
 """Rankings of scenarios and of channels."""
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -9,7 +11,6 @@ from ..design.selection import Selection
 from ..design.table import DesignComparison
 from ..display import listed
 from ..errors import InputError
-from ..problem.layout import Block
 from .choice import require
 from .style import (
     BLUE,
@@ -79,7 +80,7 @@ def channel_ranking(selection: Selection, ax: Axes | None = None) -> Axes:
         ax: Where to draw. By default, in a new figure.
     """
     gains, ax = require(selection, Selection, "`select_channels`").gains, one_axes(ax, WIDE)
-    block = Block("", (len(gains),), None, np.array(gains.index.tolist()), str(gains.index.name))
+    block = replace(selection.axis, shape=(len(gains),), coords=np.array(gains.index.tolist()))
     where, values, chosen = place(block, ax.xaxis), gains.to_numpy(), gains.index.get_indexer_for(selection.channels)
     if not np.isfinite(values).any():
         note(ax, "No channel alone determines the target.")
@@ -126,7 +127,7 @@ def channel_gain(selection: Selection, ax: Axes | None = None) -> Axes:
     if len(table) <= _MOST_NAMED + 1:
         added = [f"+ {each:.8g}" if isinstance(each, float) else f"+ {each}" for each in selection.channels.tolist()]
         name_ticks(ax.xaxis, ["before", *added])
-        ax.set_xlabel(f"{text(selection.gains.index.name)}, added in turn")
+        ax.set_xlabel(f"{label(selection.axis.dimension, selection.axis.coord_units)}, added in turn")
     else:
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         ax.set_xlabel("channels added")
