@@ -98,15 +98,22 @@ def test_infer_many_marks_bad_soundings():
 
 @pytest.mark.parametrize("call", [iv.retrieve_many, iv.infer_many])
 def test_an_error_in_every_sounding_is_raised_at_once(call, tmp_path):
-    def forgetful(size, rate):
+    def forgetful(size, rate, row):
         with open(tmp_path / "calls", "a") as log:
-            log.write(".")
+            print(row, file=log)
         return {}["table"]
 
     with pytest.raises(KeyError, match="table") as caught:
-        call(DECAY.replace(forward=forgetful), decays(50_000), store=tmp_path / "s")
+        call(
+            DECAY.replace(forward=forgetful),
+            decays(50_000),
+            inputs={"row": np.arange(50_000)},
+            store=tmp_path / "s",
+            workers=2,
+        )
     assert traceback.extract_tb(caught.tb)[-1].name == "forgetful"
-    assert (tmp_path / "calls").stat().st_size < 2500
+    # Those that were asked for as witnesses, and those that two workers had in hand meanwhile.
+    assert len(set((tmp_path / "calls").read_text().split())) < 500
     assert not (tmp_path / "s").exists()
 
 

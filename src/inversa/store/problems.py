@@ -71,11 +71,11 @@ def _prior_attrs(prior: Prior) -> dict[str, Any]:
         return {"kind": next(name for name, kind in _PRIORS.items() if isinstance(prior, kind))}
     import scipy.stats
 
-    family: Any = getattr(density, "dist", None)
-    if family is None or type(getattr(scipy.stats, family.name, None)) is not type(family):
+    name = getattr(getattr(density, "dist", None), "name", "")
+    if not (hasattr(scipy.stats, name) and type(getattr(scipy.stats, name)) is type(density.dist)):
         return {"kind": "other"}
     arguments = json.dumps([density.args, density.kwds], default=lambda value: np.asarray(value).tolist())
-    return {"kind": "scipy", "family": family.name, "arguments": arguments}
+    return {"kind": "scipy", "family": name, "arguments": arguments}
 
 
 def _chart_group(chart: Chart, labels: Any, attrs: dict[str, Any]) -> xr.Dataset:
