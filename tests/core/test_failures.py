@@ -167,3 +167,25 @@ def test_a_prior_that_curves_the_wrong_way_gives_no_covariance():
     with pytest.raises(iv.UndefinedError, match=r"not positive definite.*along x"):
         _ = result.cov
     assert "not positive definite" in str(result)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_start_where_the_model_is_flat(side):
+    problem = iv.Problem(lambda x: x**3, iv.Gaussian(0, sd=1), iv.GaussianNoise(sd=0.1))
+    assert iv.retrieve(problem, 8 * side).x == approx([2 * side], abs=1e-3)
+    one_sided = problem.replace(forward=lambda x: np.maximum(side * x, 0))
+    assert iv.retrieve(one_sided, 1).x == approx([side / 1.01], abs=1e-3)
+
+
+def test_a_start_on_a_bound_where_the_model_is_infinitely_steep():
+    model = iv.Model(np.sqrt, jacobian=lambda x: 0.5 / np.sqrt(x))
+    result = iv.retrieve(iv.Problem(model, iv.Flat(0, lower=0), iv.GaussianNoise(sd=0.1)), 1)
+    assert result.converged and (result.x[0], result.sd[0]) == approx((1, 0.2), abs=2e-3)
+
+
+@pytest.mark.filterwarnings("ignore::inversa.ConvergenceWarning")
+@pytest.mark.parametrize("prior", [scipy.stats.laplace(), scipy.stats.triang(0.5), scipy.stats.gamma(0.5)])
+def test_a_mode_on_a_kink_or_pole_of_the_prior_has_no_covariance(prior):
+    result = iv.retrieve(iv.Problem(lambda x: x, prior, UNIT), 0.7)
+    with pytest.raises(iv.UndefinedError, match="infer"):
+        _ = result.sd

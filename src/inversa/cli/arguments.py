@@ -58,7 +58,7 @@ def _run(command: argparse.ArgumentParser) -> None:
     add("--max-calls", type=_at_least(1), metavar="N", help="the most model calls to spend on checking a sounding")
     add("--seed", type=_at_least(0), default=0, metavar="N", help="of the samplers (default: 0)")
     where = command.add_mutually_exclusive_group().add_argument
-    where("--workers", type=_at_least(1), metavar="N", help="soundings to work on at once (default: one a core)")
+    where("--workers", type=_at_least(1), metavar="N", help="processes that call the model (default: one a core)")
     where("--scheduler", metavar="ADDRESS", help="a Dask scheduler to run on, such as tcp://head:8786")
     add("--json", action="store_true", help="print one object a line per sounding, and nothing else on standard output")
     command.epilog = "After an interruption, the same command without --overwrite resumes."

@@ -35,9 +35,12 @@ class Estimate:
 
     @cached_property
     def prior_curvature(self) -> Array:
-        """(k, size) the diagonal of Λ₀ in u."""
+        """(k, size) the diagonal of Λ₀ in u. NaN where it has none."""
+        curvature = np.tile(self.space.whitened.astype(float), (len(self.point.u), 1))
         with np.errstate(all="ignore"):
-            return np.broadcast_to(self.space.derivatives(self.point.u)[1], self.point.u.shape)
+            for density in self.space.densities:
+                curvature[:, density.span] = density.curvature(self.point.u[:, density.span])
+        return curvature
 
     @cached_property
     def axes(self) -> Axes:

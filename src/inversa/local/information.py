@@ -289,6 +289,11 @@ class Information(Printable):
         estimate = self.estimate
         if estimate.axes.finite[0]:
             return
+        if (kinks := np.isnan(estimate.prior_curvature[0, : estimate.n])).any():
+            raise UndefinedError(
+                f"The prior of {self._along(1.0 * kinks)} has a kink or a pole here, so there is no curvature to "
+                "give a covariance. Use `infer`."
+            )
         if np.isfinite(estimate.point.gradient).all() and (estimate.prior_curvature < 0).any():
             raise UndefinedError(
                 "The curvature here is not positive definite, so it is no covariance: the prior curves the wrong way "

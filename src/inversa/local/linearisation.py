@@ -139,6 +139,7 @@ def posterior_axes(objective: Objective, point: Point, prior_curvature: Any = No
     if every(safe):
         return axes
 
+    vectors[~np.isfinite(precision).all(axis=(1, 2))] = np.nan
     curvature = prior_terms(space, point.u)[1] if prior_curvature is None else prior_curvature
     curvature = np.broadcast_to(curvature, point.u.shape)
     unsafe = ~safe.all(axis=1) & np.isfinite(precision).all(axis=(1, 2)) & (curvature >= 0).all(axis=1)

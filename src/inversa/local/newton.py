@@ -40,4 +40,6 @@ def _in_measurement_space(factor: Array, u: Array, residual: Array, xp: Namespac
 def prior_terms(space: Space, u: Array) -> tuple[Array, Array]:
     """The prior's gradient, and the curvature to take steps with."""
     gradient, curvature = space.derivatives(u)
-    return gradient, np.where(space.flat, 0.0, curvature.clip(_LEAST_CURVATURE)) if space.densities else curvature
+    if space.densities:
+        curvature = np.where(space.flat, 0.0, np.maximum(curvature, (gradient**2).clip(1e-8, _LEAST_CURVATURE)))
+    return gradient, curvature

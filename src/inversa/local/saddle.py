@@ -1,37 +1,82 @@
 """Leaves a stationary point that is not a minimum."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from ..arrays import Array
 from ..linalg.axes import Axes
 from ..problem.differences import generic
+from .audit import generic_move, probe
 from .curvature import excess_curvature, relative_curvature
 from .derivatives import identity
 from .linearisation import Point, complete, whitened_jacobian
 from .newton import prior_terms
 from .objective import Objective
+from .secant import MANY
+
+#: A probe's bend beyond this is worth a look at the Hessian.
+SUSPECT_BEND = 0.3
 
 
-def escape(objective: Objective, point: Point, axes: Axes) -> Array:
-    """For each member a lower state, if the cost curves down or is flat in some direction, or else NaN."""
+def lower_states(objective: Objective, point: Point, axes: Axes, bend: Array, first: Point) -> dict[int, Array]:
+    """A lower u (1, size) for each converged member that is on a saddle or a shelf. `bend` is the probe's."""
+    space, unmoved = objective.space, np.abs(point.u - first.u) < 1e-5
+    suspect = ~(np.abs(bend) < SUSPECT_BEND)
+    if space.size >= MANY:
+        # The Hessian takes hundreds of calls, so it needs a strong sign, or a sign along what has never moved.
+        suspect = ~(bend > -max(6, space.size / 8))
+        if (rows := np.flatnonzero(~suspect & unmoved.any(axis=1))).size:
+            along = probe(objective.take(rows), point.take(rows), axes.take(rows), unmoved[rows])
+            suspect[rows] = ~(along.bend > -SUSPECT_BEND)
+
+    directions: defaultdict[int, list[Array]] = defaultdict(list)
+    if (rows := np.flatnonzero(suspect | axes.null.any(axis=1))).size:
+        directions.update(zip(rows, _downward(objective.take(rows), point.take(rows), axes.take(rows)), strict=True))
+    # Curvature says nothing of a start where the model is flat to one side, or to second order.
+    for i in np.flatnonzero(is_stationary(first) & unmoved.all(axis=1) & (first.u == space.centre).all(axis=1)):
+        directions[i] += [generic_move(axes.take(slice(i, i + 1)))[0]]
+
+    lower = {}
+    for i, candidates in directions.items():
+        member = slice(i, i + 1)
+        if (
+            candidates
+            and (u := _lowest(objective.take(member), point.take(member), axes.null[i].any(), candidates)).size
+        ):
+            lower[int(i)] = u
+    return lower
+
+
+def is_stationary(point: Point) -> Array:
+    """Which members have no gradient at all, though they do not fit."""
+    return point.decrement < 1e-10 * point.cost
+
+
+def _downward(objective: Objective, point: Point, axes: Axes) -> list[list[Array]]:
+    """For each member, a few directions in which the cost curves down, and one in which it is flat."""
     space, point = objective.space, complete(objective, point)
     curvature = relative_curvature(space, excess_curvature(objective, point, axes), axes.vectors)
     shortfall = space.derivatives(point.u)[1] - prior_terms(space, point.u)[1]
     curvature += axes.vectors * shortfall[..., None, :] @ axes.vectors.mT + identity(space.size) * ~axes.null[..., None]
-    values, vectors = np.linalg.eigh(np.nan_to_num(curvature, posinf=0, neginf=0))
-    lower = np.full(point.u.shape, np.nan)
-    for i in np.flatnonzero((values[:, 0] < 0) | axes.null.any(axis=1)):
-        own = objective.take(slice(i, i + 1))
-        directions = list(vectors[i].T[values[i] < 0][:3] @ axes.vectors[i])
-        lengths, margin = np.geomspace(0.01, 30, 8), 2 * point.decrement[i] + 1e-9 * (1 + abs(point.cost[i]))
-        if axes.null[i].any():
-            directions.append(generic(space.size)[axes.null[i]] @ axes.vectors[i, axes.null[i]])
-            directions = [d / np.abs(d / np.abs(point.u[i]).clip(1)).max() for d in directions]
-            lengths, margin = np.array([1e-3, 0.03, 0.3, 0.9, 3, 30]), margin + 1e-3
-        margin += 8 * own.learnt("roughness", 1)[0] * np.linalg.norm(whitened_jacobian(own, point.take([i]))[1])  # type: ignore[arg-type]
-        moves = np.concatenate([np.outer(np.append(lengths, -lengths), direction) for direction in directions])
-        candidates = space.nearest_inside(point.u[i] + moves, own.data.offset)
-        costs = np.nan_to_num(own.cost(candidates), nan=np.inf)
-        if costs.min() < point.cost[i] - margin:
-            lower[i] = candidates[costs.argmin()]
-    return lower
+    values, rotations = np.linalg.eigh(np.nan_to_num(curvature, posinf=0, neginf=0))
+    return [
+        [*(rotation.T[value < 0][:3] @ vectors), *([generic(space.size)[null] @ vectors[null]] if null.any() else [])]
+        for value, rotation, vectors, null in zip(values, rotations, axes.vectors, axes.null, strict=True)
+    ]
+
+
+def _lowest(objective: Objective, point: Point, flat: bool, directions: list[Array]) -> Array:
+    """The lowest u either way along the directions, if it is clearly lower than one member's point. Else no rows."""
+    lengths, (cost,) = np.geomspace(0.01, 30, 8), point.cost
+    margin = 2 * point.decrement[0] + 1e-9 * (1 + abs(cost))
+    if objective.precisions:
+        margin += 8 * objective.learnt("roughness", 1)[0] * np.linalg.norm(whitened_jacobian(objective, point)[1])
+    if flat:
+        # A direction that nothing confines has no length of its own, so it takes that of the state.
+        directions = [d / np.abs(d / np.abs(point.u[0]).clip(1)).max() for d in directions if d.any()]
+        lengths, margin = np.array([1e-3, 0.03, 0.3, 0.9, 3, 30]), margin + 1e-3
+    moves = np.concatenate([np.outer(np.append(lengths, -lengths), direction) for direction in directions])
+    candidates = objective.space.nearest_inside(point.u + moves, objective.data.offset)
+    costs = np.nan_to_num(objective.cost(candidates), nan=np.inf)
+    return candidates[[costs.argmin()] if costs.min() < cost - margin else []]

@@ -11,8 +11,8 @@ from .descent import Settings, Stop, descend
 from .linearisation import Point, complete, linearise, linearise_starts, linearised_with, posterior_axes
 from .objective import Objective
 from .precision import is_imprecise, learn_precision
-from .saddle import escape
-from .secant import MANY, is_costly, onward, sketch
+from .saddle import SUSPECT_BEND, is_stationary, lower_states
+from .secant import is_costly, onward, sketch
 from .status import Status
 
 _MOST_ROUNDS = 8
@@ -53,6 +53,8 @@ def solve(objective: Objective, starts: Array, settings: Settings = _DEFAULT, *,
     """
     with np.errstate(all="ignore"):
         first, spent = _first_point(objective, starts, settings)
+        if objective.space.bounded:
+            first = _off_the_bounds(objective, first)
         solution = _solution(objective, descend(objective, first, settings, spent))
         if audited:
             solution = _audited(objective, solution, settings, first)
@@ -76,6 +78,17 @@ def _first_point(objective: Objective, u: Array, settings: Settings) -> tuple[Po
     return linearise(objective, u, outputs), far.astype(int)
 
 
+def _off_the_bounds(objective: Objective, point: Point) -> Point:
+    """The point, moved a little inwards where it has a value on a bound but no derivative, as √x has at 0."""
+    space, z = objective.space, objective.working(point.u)
+    steep = np.isfinite(point.cost) & ~np.isfinite(point.gradient).all(axis=1) & space.at_bound(z).any(axis=1)
+    if not some(steep):
+        return point
+    own, margin = objective.take(steep), 1e-4 * np.minimum(space.scale, space.upper - space.lower)
+    u = space.coordinates(z[steep].clip(space.lower + margin, space.upper - margin), own.data.offset)
+    return point.put(steep, linearise(own, space.nearest_inside(u, own.data.offset)))
+
+
 def _solution(objective: Objective, stop: Stop) -> Solution:
     return Solution(*stop, posterior_axes(objective, stop.point))
 
@@ -93,27 +106,20 @@ def _audited(objective: Objective, solution: Solution, settings: Settings, first
         if converged.any():
             part = solution.take(converged)
             doubtful[converged], bend[converged] = probe(objective.take(converged), part.point, part.axes)
-    suspect = ~(np.abs(bend) < 0.3)
-    if not (objective.precisions or some(doubtful) or some(suspect) or some(axes.null)):
+    settled = every(np.abs(bend) < SUSPECT_BEND) and not (some(axes.null) or some(is_stationary(first)))
+    if settled and not (objective.precisions or some(doubtful)):
         return solution
 
     restarts = _relearn(objective, solution, doubtful)
     converged = (status == Status.CONVERGED) & ~np.isin(np.arange(len(status)), list(restarts))
-    if objective.space.size >= MANY:
-        # The Hessian takes hundreds of calls or dozens of Jacobians,
-        # so it needs a strong sign, or a sign along what has never moved.
-        suspect, unmoved = ~(bend > -max(6, objective.space.size / 8)), np.abs(point.u - first.u) < 1e-5
-        if (members := np.flatnonzero(converged & ~suspect & unmoved.any(axis=1))).size:
-            part = solution.take(members)
-            suspect[members] = ~(probe(objective.take(members), part.point, part.axes, unmoved[members]).bend > -0.3)
-    if (members := np.flatnonzero(converged & (suspect | axes.null.any(axis=1)))).size:
+    if (members := np.flatnonzero(converged)).size:
         part = solution.take(members)
-        for i, u in zip(members, escape(objective.take(members), part.point, part.axes), strict=True):
-            if np.isfinite(u).all():
-                status[i] = Status.SADDLE
-                if iterations[i] < settings.max_iterations:
-                    restarts[int(i)] = linearise(objective.take(slice(i, i + 1)), u[None])
-                    iterations[i] += 1
+        lower = lower_states(objective.take(members), part.point, part.axes, bend[members], first.take(members))
+        for i, u in zip(members[list(lower)].tolist(), lower.values(), strict=True):
+            status[i] = Status.SADDLE
+            if iterations[i] < settings.max_iterations:
+                restarts[i] = linearise(objective.take(slice(i, i + 1)), u)
+                iterations[i] += 1
 
     if (members := np.flatnonzero(converged & (status == Status.CONVERGED) & axes.null.any(axis=1))).size:
         before = posterior_axes(objective.take(members), first.take(members)).null.sum(axis=1)

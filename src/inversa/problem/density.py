@@ -28,11 +28,11 @@ class Density:
         """The negative log density from its peak, element by element."""
         return self.peak - self.distribution.logpdf(np.clip(u * self.scale, self.lower, self.upper))
 
-    def derivatives(self, u: Array) -> tuple[Array, Array]:
+    def derivatives(self, u: Array, spread: float = 1.0) -> tuple[Array, Array]:
         """The slope and curvature of `half_cost`, from a parabola through three points inside the support."""
         low, high = self._support
         room = np.minimum(np.where(self._open[0], u - low, np.inf), np.where(self._open[1], high - u, np.inf))
-        step = np.maximum(np.minimum(1e-3 * room, 2e-4), 1e-15 * (1 + np.abs(u)))
+        step = np.maximum(np.minimum(1e-3 * room, 2e-4), 1e-15 * (1 + np.abs(u))) * spread
         middle = np.clip(u, low + step, high - step)
         # Far from zero, rounding moves the points, so the parabola goes through where they really are.
         points = np.stack([middle - step, middle, middle + step])
@@ -42,6 +42,11 @@ class Density:
         bent = np.abs(right - left) * step > 1e-14 * (1 + np.abs(values[1]) + np.abs(self.peak))
         curvature = np.where(bent, 2 * (right - left) / gaps.sum(axis=0), 0.0)
         return left + curvature * (gaps[0] / 2 + u - middle), curvature
+
+    def curvature(self, u: Array) -> Array:
+        """The curvature of `half_cost`, or NaN at a kink or a pole, where it depends on the step."""
+        near, far = self.derivatives(u)[1], self.derivatives(u, 8.0)[1]
+        return np.where(np.abs(near - far) < 0.01 + 0.1 * np.abs(near), near, np.nan)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         return self.distribution.rvs(size=(count, len(self.scale)), random_state=rng) / self.scale
