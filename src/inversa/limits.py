@@ -24,3 +24,8 @@ def _free_bytes() -> int:
         if cap != psutil.RLIM_INFINITY:
             free = min(free, cap - process.memory_info().vms)
     return int(free)
+
+
+def require_matrices(count: int, size: int, remedy: str) -> None:
+    """`require_memory` for this many square matrices."""
+    require_memory(count * size**2, f"Matrices of {size:,} × {size:,}", remedy)

@@ -9,6 +9,7 @@ from ..errors import InputError
 from .quantity import coordinates, variables, with_coordinate_units
 
 _STATE, _PAIR = ("element",), ("element", "element_2")
+_SQUARE, _MOST_ELEMENTS = ("cov", "averaging_kernel", "fisher"), 5000
 
 
 def to_dataset(result: Any) -> xr.Dataset:
@@ -22,9 +23,7 @@ def to_dataset(result: Any) -> xr.Dataset:
         quantities |= variables(block, quantity.x, quantity.sd)
     channel, units = result.channels.dimension, {"units": result.channels.units} if result.channels.units else {}
     fields: dict[str, Any] = {
-        "cov": (_PAIR, result.cov),
-        "averaging_kernel": (_PAIR, result.averaging_kernel),
-        "fisher": (_PAIR, result.fisher),
+        **{name: (_PAIR, getattr(result, name)) for name in _SQUARE if len(result.x) <= _MOST_ELEMENTS},
         "jacobian": ((channel, *_STATE), result.jacobian),
         "gain": ((*_STATE, channel), result.gain),
         "prediction": (channel, result.prediction, units),

@@ -9,7 +9,7 @@ import scipy.linalg
 from ..arrays import Array
 from ..display import Printable, Summary, Table, counted, listed
 from ..errors import UndefinedError
-from ..limits import require_memory
+from ..limits import require_matrices
 from ..linalg.axes import LowRankAxes
 from ..linalg.least_squares import principal_axes
 from ..problem.layout import Block, Layout
@@ -110,7 +110,7 @@ class Information(Printable):
     @cached_property
     def fisher(self) -> Array:
         """The expected information in the measurement, I = Kᵀ Sₑ⁻¹ K for Gaussian noise."""
-        require_memory(len(self.x) ** 2, f"A matrix on {len(self.x):,} unknowns", "Use `jacobian` or `directions`.")
+        require_matrices(1, len(self.x), "Use `jacobian` or `directions`.")
         return self._fisher_root @ self._fisher_root.T
 
     @cached_property
@@ -150,6 +150,7 @@ class Information(Printable):
                 f"The prior covariance is singular (rank {count} of {n}), so there is no precision. "
                 "`cov` and `fisher` exist."
             )
+        require_matrices(4, n, "Use `sd` or `directions`.")
         inverse = estimate.space.inverse[:n, :n] / estimate.slope[0, :n]
         return inverse.T * estimate.prior_curvature[0, :n] @ inverse
 
@@ -249,7 +250,7 @@ class Information(Printable):
         self._require_covariance(finite=True)
         objective = self.estimate.objective
         accuracy = objective.learnt("accuracy", 1, 3e-7 if objective.differenced else 0.0).clip(1e-13, 1e-3)
-        require_memory(6 * len(self.x) ** 2, f"A matrix on {len(self.x):,} unknowns", "Use `directions`.")
+        require_matrices(6, len(self.x), "Use `directions`.")
         axes = principal_axes(self._fisher_root.T[None], accuracy)
         return axes.vectors[0], axes.null[0]
 
@@ -279,7 +280,7 @@ class Information(Printable):
         return interval(self.x, self.sd, self.layout.logarithmic[: len(self.x)], p)
 
     def to_xarray(self) -> Any:
-        """A labelled `Dataset` of the quantities and the main matrices."""
+        """A labelled `Dataset` of the quantities and the main matrices. Above 5,000 unknowns it has no n × n ones."""
         from .dataset import to_dataset
 
         return to_dataset(self)

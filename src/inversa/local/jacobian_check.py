@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays import Array
 from ..display import Printable, Summary, Table, listed
 from ..errors import InputError
+from ..limits import require_matrices
 from ..problem.problem import Problem
 from .api import linearise_at
 from .curvature import typical_size
@@ -66,6 +67,7 @@ def check_jacobian(problem: Problem, at: Any = None, *, inputs: Mapping[str, Any
     if objective.differenced:
         raise InputError("This model has no Jacobian to check. Give one as Model(function, jacobian=...).")
     space, n, m = problem.space, problem.state.size, objective.likelihood.size
+    require_matrices(8, n, "`information` checks it along one direction.")
     z, weights = objective.working(point.u)[0], output_weights(objective, point)
     with np.errstate(all="ignore"):
         best = objective.around(0, z, point.outputs[0]).best_slopes(

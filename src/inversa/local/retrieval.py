@@ -122,7 +122,7 @@ class Retrieval(Information):
         """The observed curvature of J / 2. It adds the model's second derivatives, at about n² / 2 further calls."""
         estimate, n = self.estimate, self.estimate.n
         slope, count = estimate.slope[0], estimate.space.size - estimate.problem.state_coordinates
-        observed = estimate.whitened[0] @ estimate.whitened[0].T + self._excess[0] / slope / slope[:, None]
+        observed = self._excess[0] / slope / slope[:, None] + estimate.whitened[0] @ estimate.whitened[0].T
         result = observed[:n, :n] + self.prior_precision
         if count:
             parameters = estimate.in_units(np.eye(estimate.space.size)[None, -count:])[0]

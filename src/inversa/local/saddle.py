@@ -32,9 +32,13 @@ def lower_states(objective: Objective, point: Point, axes: Axes, bend: Array, fi
 
     directions: defaultdict[int, list[Array]] = defaultdict(list)
     if (rows := np.flatnonzero(suspect | axes.null.any(axis=1))).size:
-        directions.update(zip(rows, _downward(objective.take(rows), point.take(rows), axes.take(rows)), strict=True))
+        directions.update(
+            zip(rows.tolist(), _downward(objective.take(rows), point.take(rows), axes.take(rows)), strict=True)
+        )
     # Curvature says nothing of a start where the model is flat to one side, or to second order.
-    for i in np.flatnonzero(is_stationary(first) & unmoved.all(axis=1) & (first.u == space.centre).all(axis=1)):
+    for i in np.flatnonzero(
+        is_stationary(first) & unmoved.all(axis=1) & (first.u == space.centre).all(axis=1)
+    ).tolist():
         directions[i] += [generic_move(axes.take(slice(i, i + 1)))[0]]
 
     lower = {}
@@ -44,7 +48,7 @@ def lower_states(objective: Objective, point: Point, axes: Axes, bend: Array, fi
             candidates
             and (u := _lowest(objective.take(member), point.take(member), axes.null[i].any(), candidates)).size
         ):
-            lower[int(i)] = u
+            lower[i] = u
     return lower
 
 

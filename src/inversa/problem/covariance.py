@@ -7,7 +7,7 @@ import scipy.linalg
 
 from ..arrays import Array
 from ..errors import InputError
-from ..limits import require_memory
+from ..limits import require_matrices, require_memory
 from .labels import frozen, labels_of, numbers, require, vector
 
 
@@ -46,6 +46,7 @@ def from_ensemble(samples: Any, *, shrinkage: float = 0.0) -> Any:
     require(np.isfinite(values), values, "samples", "finite")
     if not 0 <= shrinkage <= 1:
         raise InputError(f"shrinkage must be between 0 and 1, but it is {shrinkage}.")
+    require_matrices(4, values.shape[1], "Use fewer elements.")
     cov = np.atleast_2d(np.cov(values, rowvar=False))
     cov = (1 - shrinkage) * cov + shrinkage * np.diag(cov.diagonal())
     labels = labels_of(samples, 1)
@@ -62,6 +63,7 @@ def block_diagonal(*blocks: Any) -> Array:
     for i, part in enumerate(parts):
         if part.ndim > 1 and part.shape != (len(part), len(part)):
             raise InputError(f"block {i} must be square, but its shape is {part.shape}.")
+    require_matrices(2, sum(len(np.atleast_1d(part)) for part in parts), "Give the prior as a dict of blocks.")
     return scipy.linalg.block_diag(*(np.diag(part) if part.ndim == 1 else part for part in parts))
 
 
@@ -108,7 +110,7 @@ def _distances(grid: Any, sd: Any, length: Any) -> tuple[Array, Array]:
     """Distances in correlation lengths, and the outer product of the sds."""
     positions = np.atleast_1d(vector(grid, "grid"))
     size = len(positions)
-    require_memory(4 * size**2, f"A covariance of {size:,} elements", "Use a coarser grid, or Banded for noise.")
+    require_matrices(4, size, "Use a coarser grid, or Banded for noise.")
     sds, lengths = vector(sd, "sd", positions, size), vector(length, "length", positions, size)
     require(np.isfinite(positions), positions, "grid", "finite")
     require(np.isfinite(sds) & (sds >= 0), sds, "sd", "finite and not negative")

@@ -72,10 +72,10 @@ class Layout:
         return iter(self.blocks.values())
 
     def __contains__(self, name: object) -> bool:
-        return name in self.blocks
+        return isinstance(name, str) and name in self.blocks
 
     def __getitem__(self, name: str) -> Block:
-        if name not in self.blocks:
+        if name not in self:
             raise UnknownNameError(f"There is no {name!r} here. The names are {listed(list(self.blocks), 20)}.")
         return self.blocks[name]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import InputError
+from ..limits import require_matrices
 from .labels import (
     axis_of,
     axis_units,
@@ -251,6 +252,7 @@ class Joint:
                     f"Joint takes Gaussian and LogNormal blocks with a covariance, and {name!r} is not one."
                 )
         charts = [prior.chart for prior in self.blocks.values()]
+        require_matrices(6, sum(len(chart.offset) for chart in charts), "Use fewer unknowns.")
         roots = {name: as_matrix(prior.chart.transform) for name, prior in self.blocks.items()}
         sd = np.concatenate([chart.sd() for chart in charts])
         what = "The `correlation` of Joint"
