@@ -67,6 +67,12 @@ def test_a_list_of_labelled_rows_is_matched_by_label():
         np.testing.assert_array_equal(here(DECAY, ys).cost, here(DECAY, YS).cost)
 
 
+def test_without_labels_on_the_noise_those_of_ys_order_the_rest():
+    problem = iv.Problem(lambda x: pd.Series({"a": x[0], "b": 2 * x[0]}), iv.Flat(1.0), iv.GaussianNoise(sd=1))
+    batch = here(problem, pd.DataFrame({"b": [6.0, 2, 4], "a": [3.0, 1, 2]}), noise_sd=pd.Series({"a": 1.0, "b": 2.0}))
+    np.testing.assert_allclose([batch.x[:, 0], batch.x_sd[:, 0]], [[3, 1, 2], [0.5**0.5] * 3], rtol=1e-5)
+
+
 def test_an_image_keeps_its_dimensions_and_coordinates(expected):
     data = image()
     shuffled = data.radiance.transpose("row", "band", "column").isel(band=[4, 2, 0, 1, 3])

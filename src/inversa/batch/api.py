@@ -105,7 +105,7 @@ def infer_many(
     from .inference import InferenceJob
 
     require_problem(problem)
-    require_options(method, ess, max_calls, seed)
+    require_options(method, ess, max_calls, seed, problem)
     options = {"method": method, "ess": int(ess), "max_calls": max_calls and int(max_calls), "seed": int(seed)}
     soundings = Soundings(problem, ys, inputs, start, prior_mean, noise_sd)
     job = InferenceJob(problem, _layout(problem, soundings), soundings.channels, keep, options)

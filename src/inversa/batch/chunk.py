@@ -80,6 +80,7 @@ def require_usable(problem: Problem, shared: Chunk) -> None:
 def screen(problem: Problem, chunk: Chunk) -> Screened:
     """Set aside the soundings that have a bad value, and prepare the others."""
     y, scale = chunk.values["y", ""], chunk.values.get(("noise_sd", ""))
+    labels = chunk.values["labels", ""][0] if chunk.named("labels") else None
     finite = np.isfinite(y)
     present = None if finite.all() else finite
     rules = [*_measurement_rules(problem, y, present), *_state_rules(problem, chunk)]
@@ -98,7 +99,7 @@ def screen(problem: Problem, chunk: Chunk) -> Screened:
         scale = np.where(np.isfinite(scale) & (scale > 0), scale, np.ones(y.shape[1]))
     y = np.ascontiguousarray(y) if present is None else np.where(present, y, 1.0)
     offset, starts = _offset_and_starts(problem, chunk)
-    return Screened(rows, Measurements(y, present, scale, offset, chunk.named("inputs")), starts, faults)
+    return Screened(rows, Measurements(y, present, scale, offset, chunk.named("inputs"), labels), starts, faults)
 
 
 def _faults(rules: list[_Rule], count: int) -> dict[int, str]:

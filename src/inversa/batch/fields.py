@@ -116,7 +116,7 @@ def measurements(ys: Any, noise: Noise) -> tuple[Frame, Field]:
             f"`ys` has the shape {ys.shape}, but it needs a row for each sounding and a column for each of the "
             f"{noise.size or 'one or more'} channels."
         )
-    return frame, y.as_vector(size, noise.channels)
+    return frame, y.as_vector(size, noise.order)
 
 
 def _variable(ys: Any) -> Any:

@@ -82,7 +82,7 @@ def diagnostics(estimate: Estimate, status: Array, iterations: Array, keep: list
         "jacobian": lambda: point.jacobian[:, :n, :m].mT / estimate.slope[:, None, :n],
         "prediction": lambda: point.outputs[:, :m],
         "residual": lambda: np.where(present, data.y - point.outputs[:, :m], np.nan),
-        "at_bound": lambda: estimate.space.at_bound(objective.working(point.u))[:, :n],
+        "at_bound": lambda: estimate.at_bound,
         "iterations": lambda: iterations,
     }
     fixed = {"status": status, "cost": point.cost, "p_value": estimate.p_value, "dofs": estimate.dofs}

@@ -35,6 +35,10 @@ class Soundings:
         self.frame, y = measurements(ys, problem.noise)
         self.count, self.channels = prod(self.frame.shape), y.tail[0]
         self._fields: dict[tuple[str, str], Field] = {("y", ""): y}
+        # The labels of the channels as the solver has them.
+        self._order = y.labels if problem.noise.order is None else problem.noise.order
+        if problem.noise.order is None and y.labels is not None and problem.forward.backend != "jax":
+            self._fields["labels", ""] = Field("The labels of `ys`", lambda _: y.labels, None, y.tail)
         self._add_inputs({} if inputs is None else inputs)
         if start is not None:
             self._add_states("start", start)
@@ -53,7 +57,7 @@ class Soundings:
         if not isinstance(inputs, Mapping | pd.DataFrame):
             raise InputError(f"`inputs` must be a dict by name, but it is a {type(inputs).__name__}.")
         self._problem.require_inputs(list(inputs))
-        channels = self._problem.noise.channels
+        channels = self._order
         for name in inputs:
             values = self._fields["inputs", name] = field(inputs[name], f"Input {name!r}", self.frame)
             if values.labels is not None and channels is not None and set(values.labels) == set(channels):
@@ -85,7 +89,7 @@ class Soundings:
                 )
 
     def _add_noise(self, noise_sd: Any) -> None:
-        noise, size = self._problem.noise, self.channels
+        size = self.channels
         likelihood = self._problem.likelihood(size)
         if likelihood.varying or all(isinstance(group, PoissonNoise) for group, _ in likelihood.groups):
             raise InputError(
@@ -98,7 +102,7 @@ class Soundings:
                 "Give noise_sd[:, None] for one value a sounding, or noise_sd[None] for one a channel."
             )
         given = field(noise_sd, "`noise_sd`", self.frame, size=size)
-        self._fields["noise_sd", ""] = given.as_vector(size, noise.channels, or_scalar=True)
+        self._fields["noise_sd", ""] = given.as_vector(size, self._order, or_scalar=True)
 
     def read(self, start: int, stop: int, *, ahead: bool = False) -> Chunk:
         """A run of soundings. With `ahead` those after it are read too, since files are slow in small pieces."""

@@ -77,5 +77,5 @@ class Tally:
 def _new_bar(total: int, done: int) -> Any:
     from tqdm import tqdm
 
-    interval = 0.2 if sys.stderr.isatty() else 2.0
+    interval = 0.2 if sys.stderr.isatty() else 10.0
     return tqdm(total=total, initial=done, unit=" soundings", mininterval=interval, miniters=0, smoothing=0.1)
