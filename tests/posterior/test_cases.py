@@ -210,3 +210,22 @@ def test_a_model_with_few_digits(coarse):
 def test_a_jax_model():
     pytest.importorskip("jax")
     assert_moments(iv.infer(SQUARE.replace(forward=iv.Model(lambda x: x**2, backend="jax")), 9.5), 2.805499, 1.266184)
+
+
+@pytest.mark.parametrize(("law", "y"), [(stats.gamma(0.5), 1), (stats.beta(0.5, 0.5), 0.6), (stats.laplace(), 0.5)])
+def test_a_prior_with_a_pole_or_a_kink(law, y):
+    x = law.ppf((np.arange(20_000) + 0.5) / 20_000)
+    weights = stats.norm.pdf(y, x)
+    mean = np.average(x, weights=weights)
+    result = iv.infer(iv.Problem(lambda x: x, law, UNIT), y)
+    assert_moments(result, mean, np.sqrt(np.average((x - mean) ** 2, weights=weights)))
+    assert result.calls < 10_000
+
+
+def test_stalls_at_a_kink_are_one_mode():
+    problem = iv.Problem(lambda x: np.clip(3 * x, -1.5, 1.5), iv.Gaussian(0, sd=1), iv.GaussianNoise(sd=0.1))
+    result = iv.infer(problem, -1.62)
+    assert_moments(
+        result, *by_quadrature(lambda x: -(x**2 + (np.clip(3 * x, -1.5, 1.5) + 1.62) ** 2 / 0.01) / 2, -7, 1)[:2]
+    )
+    assert len(result.modes) == 1

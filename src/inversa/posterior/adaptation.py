@@ -76,8 +76,8 @@ def anneal(run: Run, frame: Frame, pool: Pool, wide: Mixture) -> Mixture:
     return mixture
 
 
-def adapt(run: Run, frame: Frame, pool: Pool, basis: Array, base: Blend) -> Sample | None:
-    """Fit a mixture to all draws so far and draw from it, with some draws from `base`, until one is good enough.
+def adapt(run: Run, frame: Frame, pool: Pool, basis: Array, base: Blend, fitted: float = 0.75) -> Sample | None:
+    """Fit mixtures to all draws so far until one is good enough. Each gets a share `fitted`, and `base` the rest.
 
     The sample comes from the last proposal alone. The earlier draws shaped it, so with them in, the weights would look
     more even than they are.
@@ -87,7 +87,7 @@ def adapt(run: Run, frame: Frame, pool: Pool, basis: Array, base: Blend) -> Samp
         if not len(pool.w):
             break
         mixture = fit_to_outskirts(run.spawn(), pool.w, pool.log_weights(), basis)
-        tried = attempt(run, frame, behind.behind(mixture, 0.75), share, first=_batch(basis) << (number // 2))
+        tried = attempt(run, frame, behind.behind(mixture, fitted), share, first=_batch(basis) << (number // 2))
         if tried.sample is not None:
             return tried.sample
         pool.add(tried.proposal, tried.draws)

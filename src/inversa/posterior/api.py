@@ -33,7 +33,7 @@ def infer(
     method: str = "auto",
     ess: int = 1000,
     max_calls: int | None = None,
-    seed: int = 0,
+    seed: int | np.random.Generator | None = 0,
     resume: Posterior | None = None,
     progress: bool = True,
 ) -> Posterior:
@@ -48,7 +48,7 @@ def infer(
             adaptive Metropolis chains from those modes, and `"nuts"` runs NumPyro's NUTS, for a JAX model.
         ess: The effective draws to reach.
         max_calls: The most calls of the model, those of a resumed run included. By default it is a million.
-        seed: The same seed gives the same result, with any number of workers.
+        seed: The same seed gives the same result, with any number of workers. None or a generator picks one.
         resume: An earlier result for the same problem and measurement, to go on from with a larger `max_calls` or
             `ess`. Its calls are not made again, and its seed and start are used.
         progress: Whether a run that takes more than two seconds shows its progress on standard error.
@@ -60,6 +60,8 @@ def infer(
         KeyboardInterrupt: On Ctrl-C, with the result so far as its attribute `posterior`, which can be resumed.
     """
     require_problem(problem)
+    if seed is None or isinstance(seed, np.random.Generator):
+        seed = int(np.random.default_rng(seed).integers(2**63))
     require_options(method, ess, max_calls, seed, problem)
     objective = Objective(problem, problem.measurement(y, inputs), max_calls=max_calls or DEFAULT_BUDGET)
     trail = Trail(seed, problem.coordinates(start, "`start`"), {}) if resume is None else _trail_of(resume, objective)

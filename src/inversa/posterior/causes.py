@@ -18,7 +18,7 @@ from .modes import Mode
 def other_modes(gaussian: Retrieval, modes: list[Mode]) -> list[str]:
     """Where the mass is, if not all of it is at the retrieval's mode."""
     others = [mode for mode in modes if mode.retrieval is not gaussian]
-    if not others:
+    if not others or (len(modes) == 1 and not gaussian.converged):
         return []
     other, scale = (
         others[0],
@@ -65,7 +65,7 @@ def percent(share: float) -> str:
 def _bounds(gaussian: Retrieval) -> list[str]:
     estimate, n = gaussian.estimate, len(gaussian.x)
     room = np.minimum(gaussian.x - estimate.space.lower[:n], estimate.space.upper[:n] - gaussian.x)
-    near = room < 2 * np.nan_to_num(estimate.unknowns_sd[0, :n], nan=estimate.space.scale[:n])
+    near = room < 2 * np.fmin(estimate.unknowns_sd[0, :n], 2 * estimate.space.scale[:n])
     names = listed(list(np.array(gaussian.elements)[near]))
     return [f"A bound cuts into the posterior of {names}, and the Gaussian ignores it."] if near.any() else []
 

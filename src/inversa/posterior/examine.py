@@ -22,7 +22,7 @@ from .marginal import Marginal
 from .mcmc import metropolis, no_u_turn
 from .modes import unvisited_modes, weigh_modes
 from .result import Posterior
-from .run import Run
+from .run import MOST_SD_ERROR, Run
 from .sample import Sample
 from .verdict import Verdict
 
@@ -31,7 +31,7 @@ METHODS: dict[str, Callable[[Run], Sample]] = {"auto": climb, "mcmc": metropolis
 
 #: The most calls of the model, unless the user says otherwise.
 DEFAULT_BUDGET = 1_000_000
-_MOST_FAILED, _MOST_SD_ERROR = 0.05, 0.1
+_MOST_FAILED = 0.05
 
 
 def require_options(
@@ -119,7 +119,7 @@ class Examination:
         with np.errstate(all="ignore"):
             table, checks = self.checker.values(sample), self.checker.check(sample)
             sample = replace(sample, doubts=(*sample.doubts, *self._doubts(sample, checks.sd_error[: len(gaussian.x)])))
-            modes, basins = weigh_modes(objective, gaussian, run.search.peaks, sample)
+            modes, basins = weigh_modes(objective, gaussian, run.search.modes, sample)
             causes = other_modes(gaussian, modes)
             own = [i for i, mode in enumerate(modes) if mode.retrieval is gaussian]
             if own and checks.failed.any() and not sample.doubts:
@@ -153,9 +153,9 @@ class Examination:
                 f"{f' ({type(error).__name__}: {error})' if error else ''}. Those states count as impossible. "
                 "If they are, say so with bounds on the prior; otherwise mend the model."
             )
-        if not sample.doubts and (missed := unvisited_modes(self.run.search.peaks, sample)):
+        if not sample.doubts and (missed := unvisited_modes(self.run.search.modes, sample)):
             doubts.append(f"The draws miss a light but distant mode, of cost {missed[0].cost:.4g}.")
-        if not sample.doubts and sd_error.max() > _MOST_SD_ERROR:
+        if not sample.doubts and sd_error.max() > MOST_SD_ERROR:
             doubts.append(
                 f"The sd of {self.gaussian.elements[sd_error.argmax()]} has a Monte Carlo error of "
                 f"{sd_error.max():.0%}. Its tails are heavy, and it may have none: use quantiles, or raise `ess`."

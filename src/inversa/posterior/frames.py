@@ -69,7 +69,7 @@ class Inside(Frame):
         self._root = (vectors / np.sqrt(values)) @ vectors.T @ peak.root
         self._log_volume -= float(np.log(values).sum()) / 2
         # Its centre is where the mode would be without the bounds.
-        self._centre = peak.u - (self._root @ peak.solution.point.gradient[0]) @ self._root
+        self._centre = peak.u - (self._root @ peak.gradient) @ self._root
         normals = space.displace(self._root)
         z = objective.working(peak.u[None])[0] + space.displace(self._centre - peak.u)
         lower, upper, sds = space.lower - z, space.upper - z, np.linalg.norm(normals, axis=0)

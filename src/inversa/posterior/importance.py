@@ -40,10 +40,15 @@ class Draws(NamedTuple):
         """The effective number of draws."""
         return float(1 / (normalised(self.log_weights) ** 2).sum()) if np.isfinite(self.log_weights).any() else 0.0
 
+    @property
+    def _weighty(self) -> Array:
+        """Which weights do not underflow."""
+        return self.log_weights >= self.log_weights.max() - 600
+
     def sample(self, frame: Frame) -> Sample:
         """The draws that have a weight."""
         log_weights, count = self.log_weights, len(self.w)
-        kept = log_weights > log_weights.max() - 600
+        kept = self._weighty
         weights, whole = normalised(log_weights[kept]), not np.isnan(self.log_target).any()
         return Sample(
             frame.method,
@@ -57,7 +62,7 @@ class Draws(NamedTuple):
 
     def effective_share(self, sample: Sample, basis: Array) -> float:
         """The effective draws per draw, for means or for sds, whichever have the harder time."""
-        w = self.w[self.log_weights > self.log_weights.max() - 600]
+        w = self.w[self._weighty]
         # Independent draws give a normal sd the relative error 1/√(2 ess). Allow for tails that double it.
         for_sds = 2 / max(sample.sd_error(np.hstack([w, w @ basis])).max(), 1e-9) ** 2
         outside = np.isneginf(self.log_target).sum()

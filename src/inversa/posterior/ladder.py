@@ -24,6 +24,7 @@ _GOOD_SHARE = 0.6
 _MOST_DISTORTION, _MOST_VOID = 0.1, 0.15
 # A mixture can be fitted in this many directions, and follows a curved ridge in this few.
 _MOST_DIRECTIONS, _FEW_DIRECTIONS = 16, 5
+_MANY_MODES = 12
 
 
 def climb(run: Run) -> Sample:
@@ -109,7 +110,10 @@ def _beyond_modes(run: Run, frame: Frame, tried: Attempt, pool: Pool) -> Sample:
 
     run.ledger.stage = "fitting a mixture to the posterior"
     warm = anneal(run, frame, pool, enclosing(run.search, basis))
-    if (sample := adapt(run, frame, pool, basis, tried.proposal.behind(warm, 0.7))) and not scouts.refute(sample):
+    # A fit has too few components for very many modes, so then their own Gaussians keep most of the draws.
+    crowded = len(run.search.modes) > _MANY_MODES
+    base = tried.proposal.behind(warm, 0.15 if crowded else 0.7)
+    if (sample := adapt(run, frame, pool, basis, base, 0.35 if crowded else 0.75)) and not scouts.refute(sample):
         return sample
     if sample := scouts.sample or twisted():
         return sample

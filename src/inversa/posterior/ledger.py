@@ -1,6 +1,7 @@
 """Every call of the model passes through here, to be recorded, counted against the budget and shown as progress."""
 
 import copy
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -87,7 +88,10 @@ class Ledger:
             from tqdm import tqdm
 
             layout = "{desc}: {n:,} model calls in {elapsed}, {rate_fmt}; the budget would last another {remaining}"
-            self._bar = tqdm(desc=self.stage, initial=self.calls, unit=" calls", bar_format=layout, leave=False)
+            seconds = 0.2 if sys.stderr.isatty() else 10.0
+            self._bar = tqdm(
+                desc=self.stage, initial=self.calls, unit=" calls", bar_format=layout, leave=False, mininterval=seconds
+            )
         self._bar.desc, self._bar.total = self.stage, self.objective.forward.max_calls
         self._bar.update(self.calls - self._bar.n)
 

@@ -41,7 +41,6 @@ def weigh_modes(
 ) -> tuple[list[Mode], Array]:
     """The modes, heaviest first, and the number of the one that each point belongs to."""
     first = gaussian.estimate.point.u[0]
-    peaks = _distinct(sorted(peaks, key=lambda peak: not np.array_equal(peak.u, first)))
     if len(peaks) > 1 and len(sample.u):
         basins = _nearest(peaks, sample.u)
         heavy = np.bincount(basins, sample.weights, len(peaks)) > _LIGHTEST
@@ -69,15 +68,6 @@ def unvisited_modes(peaks: list[Peak], sample: Sample) -> list[Peak]:
     squares = (np.array([peak.u for peak in peaks]) - mean) ** 2 / sample.average((sample.u - mean) ** 2)
     missed = (masses * squares.max(axis=1) > 0.2) & (np.bincount(_nearest(peaks, sample.u), minlength=len(peaks)) < 5)
     return [peak for peak, each in zip(peaks, missed, strict=True) if each]
-
-
-def _distinct(peaks: list[Peak]) -> list[Peak]:
-    """The peaks, with the first one for all that lie on a level ridge."""
-    kept: list[Peak] = []
-    for peak in peaks:
-        if not any(peak.shares_ridge(other) for other in kept):
-            kept.append(peak)
-    return kept
 
 
 def _nearest(peaks: list[Peak], u: Array) -> Array:

@@ -6,9 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from ..arrays import Array
+from ..linalg.cholesky import inverse_root
 from ..local.linearisation import prior_terms, whitened_jacobian
 from ..local.objective import Objective
 from ..local.solver import Solution
+from ..local.status import Status
 from ..problem.space import Space
 
 # A flat prior without bounds is taken to end this many of its scales away.
@@ -21,21 +23,21 @@ class Peak:
 
     Attributes:
         solution: The solver's result, of one member.
+        cost: J at the Gaussian's centre.
+        gradient: Of J / 2, which is zero unless a bound holds the mode.
         axes: (size, size) orthonormal rows, with the best measured direction first.
         sds: The sd along each axis, from the Fisher curvature, and finite even where the prior is flat.
     """
 
     solution: Solution
+    cost: float
+    gradient: Array
     axes: Array
     sds: Array
 
     @property
     def u(self) -> Array:
         return self.solution.point.u[0]
-
-    @property
-    def cost(self) -> float:
-        return float(self.solution.point.cost[0])
 
     @cached_property
     def root(self) -> Array:
@@ -48,6 +50,10 @@ class Peak:
         return float(np.log(self.sds).sum()) - self.cost / 2
 
     @property
+    def converged(self) -> bool:
+        return bool(self.solution.status[0] == Status.CONVERGED)
+
+    @property
     def on_ridge(self) -> bool:
         """Whether the cost is level in some direction."""
         return bool(self.solution.axes.null.any())
@@ -55,7 +61,7 @@ class Peak:
     @property
     def endless(self) -> bool:
         """Whether it is level in a direction where the prior has no end either."""
-        return bool(self.sds[-1] > _FARTHEST / 2) and self.on_ridge
+        return bool(self.sds[-1] > _FARTHEST / 10) and (self.on_ridge or not self.converged)
 
     def standardise(self, u: Array) -> Array:
         """The coordinates w in which the Gaussian is the standard normal."""
@@ -78,7 +84,7 @@ class Peak:
 
     def holds(self, u: Array, cost: float) -> bool:
         """Whether a search that ended at u with this cost found this same mode."""
-        return bool(abs(cost - self.cost) < 1 and np.linalg.norm(self.standardise(u)) < 1)
+        return bool(abs(cost - self.solution.point.cost[0]) < 1 and np.linalg.norm(self.standardise(u)) < 1)
 
     def shares_ridge(self, other: "Peak") -> bool:
         """Whether the two are merely different points of one level ridge."""
@@ -96,15 +102,36 @@ class Peak:
 def peaks_of(objective: Objective, solution: Solution) -> list[Peak]:
     """A peak for each member that has a cost and a curvature."""
     usable = np.isfinite(solution.point.cost) & np.isfinite(solution.axes.vectors).all(axis=(1, 2))
-    vectors, null = solution.axes.vectors[usable], solution.axes.null[usable]
-    if not objective.space.standard:
-        added = confinement(objective.space, solution.point.u[usable])
-        precision = np.eye(objective.space.size) * ~null[:, None] + (vectors * added[:, None]) @ vectors.mT
-        values, turn = np.linalg.eigh(precision)
-        vectors = turn.mT @ vectors / np.sqrt(np.maximum(values, 1e-15 * values[:, -1:]))[..., None]
+    return [_peak(objective, solution.take(slice(i, i + 1))) for i in np.flatnonzero(usable)]
+
+
+def _peak(objective: Objective, solution: Solution) -> Peak:
+    space, point = objective.space, solution.point
+    vectors, cost, gradient = solution.axes.vectors[0], float(point.cost[0]), point.gradient[0]
+    if not space.standard:
+        added, null = confinement(space, point.u)[0], solution.axes.null[0]
+        values, turn = np.linalg.eigh(np.diag(1.0 * ~null) + (vectors * added) @ vectors.T)
+        vectors = turn.T @ vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1]))[:, None]
+    if (sharp := _is_sharp(space, point.u)).any():
+        # At a pole or a kink, the prior's height, slope and curvature say nothing of the mass around it.
+        slopes, residual = whitened_jacobian(objective, point)
+        slopes, (pull, curvature) = space.pull_back(slopes)[0], prior_terms(space, point.u)
+        precision = slopes @ slopes.T + np.diag(np.where(sharp, 1.0, curvature[0] + added))
+        vectors, gradient = inverse_root(precision[None])[0], np.where(sharp, 0.0, pull[0]) - slopes @ residual[0]
+        step = 0.3 * sharp * np.linalg.norm(vectors, axis=0)
+        cost += float(space.penalty(point.u + np.array([step, -step])).max() - space.penalty(point.u)[0])
     _, sds, axes = np.linalg.svd(vectors)
-    members = np.flatnonzero(usable)
-    return [Peak(solution.take([i]), axes[j, ::-1], sds[j, ::-1].clip(1e-150)) for j, i in enumerate(members)]  # type: ignore[arg-type]
+    return Peak(solution, cost, gradient, axes[::-1], sds[::-1].clip(1e-150))
+
+
+def _is_sharp(space: Space, u: Array) -> Array:
+    """Which coordinates of one point u (1, size) lie on a pole or a kink of their prior."""
+    sharp = np.zeros(space.size, bool)
+    for density in space.densities:
+        z, curvature = u[0, density.span] * density.scale, density.curvature(u[:, density.span])[0]
+        at_end = np.minimum(z - density.lower, density.upper - z) < 1e-8 * density.scale
+        sharp[density.span] = np.isnan(curvature) | (at_end & (np.abs(curvature) > 1e6))
+    return sharp
 
 
 def confinement(space: Space, u: Array) -> Array:

@@ -31,7 +31,7 @@ def stray_directions(search: Search) -> Array:
 
 
 def standard_mixture(basis: Array, *, widened: bool = False) -> Mixture:
-    """The standard normal, with heavier tails along `basis`. If `widened`, it is as much wider there as still overlaps."""
+    """The standard normal with heavier tails along `basis`, or `widened` there as far as it still overlaps that."""
     rank = basis.shape[1]
     return Mixture(basis, np.ones(1), np.zeros((1, rank)), (1 + widened * rank**-0.5) * np.eye(rank)[None])
 
@@ -48,7 +48,7 @@ def enclosing(search: Search, basis: Array, widest: float = np.inf) -> Mixture:
     root = turn * (1.3 * sds).clip(1.3, widest)
     centre = turn @ (centre * (widest / sds).clip(max=1) ** 2)
     offsets = peak.standardise(np.array([each.u for each in search.peaks])) @ basis - centre
-    root = np.linalg.qr(np.vstack([root.T, offsets / np.sqrt(2 * len(offsets))]), mode="r").T
+    root = np.linalg.qr(np.vstack([root.T, offsets / np.sqrt(2 * len(offsets))])).R.T
     return Mixture(basis, np.ones(1), centre[None], root[None])
 
 

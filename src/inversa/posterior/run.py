@@ -9,8 +9,9 @@ from .ledger import Ledger
 from .sample import Sample, no_sample
 from .search import Search
 
-# Sampling goes on past the effective draws asked for, to this multiple, while the verdict or an sd is in doubt.
-_OVERTIME, _DECISIVE_ESS = 2, 1000
+#: The largest relative Monte Carlo error of an sd in a reliable result.
+MOST_SD_ERROR = 0.1
+_STEP, _DECISIVE_ESS = 1.25, 400
 
 
 class Run:
@@ -52,7 +53,12 @@ class Run:
             return 1.0
         if sample.ess < self.ess:
             return self.ess / sample.ess
-        if sample.ess > max(_OVERTIME * self.ess, _DECISIVE_ESS) or self.ledger.remaining < self.ledger.calls:
-            return 1.0
-        checks = self._checker.check(sample)
-        return 1.4 if self._checker.open_blocks(checks) or checks.sd_error.max() > 1.5 / np.sqrt(self.ess) else 1.0
+        return _STEP if self.ledger.remaining > self.ledger.calls and self._needs_overtime(sample) else 1.0
+
+    def _needs_overtime(self, sample: Sample) -> bool:
+        """Whether to go past the effective draws asked for: a little for a verdict or a sharper sd, far for any sd."""
+        checks, overtime = self._checker.check(sample), _STEP * sample.ess / max(self.ess, _DECISIVE_ESS)
+        sd_error = np.nan_to_num(checks.sd_error).max()
+        if overtime > 2:
+            return overtime < 8 and sd_error > MOST_SD_ERROR
+        return self._checker.open_blocks(checks) or sd_error > min(1.5 / np.sqrt(self.ess), MOST_SD_ERROR)

@@ -1,5 +1,7 @@
 """The search for modes. No check on a sample reveals a mode that was missed, so this carries the risk."""
 
+import copy
+
 import numpy as np
 
 from ..arrays import Array
@@ -23,7 +25,8 @@ class Search:
 
     Attributes:
         centre: The u of the prior's centre.
-        peaks: Heaviest first, by their Gaussians.
+        peaks: Where the solver ended, heaviest first by their Gaussians. Samplers start from all of them.
+        modes: Those that are modes of their own.
         probes: How many points were screened.
         cleared: How many of those lie plainly in the first mode's basin.
         arrived: The share of the prior from which chord steps lead to that mode.
@@ -40,7 +43,7 @@ class Search:
         self._waiting = np.empty((0, self._space.size))
         self._last_find = 0
         self.centre = self._space.centre
-        self.peaks = peaks_of(self._objective, first)
+        self.peaks = self.modes = peaks_of(self._objective, first)
         self.probes = self.cleared = self.starts = 0
         self.arrived = 0.0
         self.landings = self.strays = np.empty((0, self._space.size))
@@ -141,29 +144,46 @@ class Search:
                 for u, cost in zip(ends.point.u, ends.point.cost, strict=True)
             ]
             if any(unknown) and (rough := self._new(peaks_of(self._objective, ends.take(np.array(unknown))))):
-                self._keep(peaks_of(self._objective, solve(self._objective, np.array([peak.u for peak in rough]))))
+                self._keep(self._polished(rough))
 
     def _new(self, found: list[Peak]) -> list[Peak]:
         """Those of the peaks that matter, and differ from each other and from the known ones."""
         found = [peak for peak in found if not peak.endless or peak.cost < _lowest(self.peaks + found) + _NEGLIGIBLE]
         new: list[Peak] = []
         for peak in sorted(_weighty(found, self.peaks), key=lambda peak: peak.cost):
-            if not any(known.holds(peak.u, peak.cost) for known in self.peaks + new):
+            if not any(known.holds(peak.u, peak.solution.point.cost[0]) for known in self.peaks + new):
                 new.append(peak)
         return new
 
-    def _keep(self, found: list[Peak]) -> None:
-        new = self._new(found)
-        if any(self._is_news(peak) for peak in new):
-            self._last_find = self.starts
-        elif len(self.peaks) >= _PROBES:
-            new = [peak for peak in new if not peak.on_ridge]
-        self.peaks = sorted(_weighty(self.peaks + new, []), key=lambda peak: -peak.log_mass)
+    def _polished(self, rough: list[Peak]) -> list[Peak]:
+        # What an audit learns at one kink must not coarsen the derivatives everywhere else.
+        objective = copy.copy(self._objective)
+        objective.precisions = dict(objective.precisions)
+        return peaks_of(objective, solve(objective, np.array([peak.u for peak in rough])))
 
-    def _is_news(self, peak: Peak) -> bool:
-        """Whether a new peak suggests that more are to be found. The points of a known ridge and light ones do not."""
-        heavy = not self.peaks or peak.log_mass > self.peaks[0].log_mass - _NOTABLE
-        return heavy and not any(peak.shares_ridge(known) for known in self.peaks)
+    def _keep(self, found: list[Peak]) -> None:
+        """Add the new peaks. Only a heavy one that is a mode of its own suggests that more are to be found."""
+        new = self._new(found)
+        heavy = max((peak.log_mass for peak in self.peaks), default=-np.inf) - _NOTABLE
+        modes = self.modes + new
+        for peak in modes[::-1]:
+            if self._belongs_to(peak, [other for other in modes if other is not peak]):
+                modes.remove(peak)
+        if any(peak in modes and peak.log_mass > heavy for peak in new):
+            self._last_find = self.starts
+        peaks = self.peaks + [peak for peak in new if peak in modes or len(self.peaks) < _PROBES]
+        self.peaks = sorted(_weighty(peaks, []), key=lambda peak: -peak.log_mass)
+        self.modes = [peak for peak in modes if peak in self.peaks] or self.peaks[:1]
+
+    def _belongs_to(self, peak: Peak, others: list[Peak]) -> bool:
+        """Whether a peak is merely a point on another's level ridge, or one where the solver stalled on its slope."""
+        if any(peak.shares_ridge(other) for other in others):
+            return True
+        lower = [other for other in others if other.cost <= peak.cost]
+        if peak.converged or not lower:
+            return False
+        nearest = min(lower, key=lambda other: float(np.linalg.norm(other.u - peak.u)))
+        return bool((self._objective.cost(np.linspace(peak.u, nearest.u, 7)[1:-1]) < peak.cost + 0.1).all())
 
 
 def _lowest(peaks: list[Peak]) -> float:

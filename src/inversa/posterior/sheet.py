@@ -60,7 +60,8 @@ class Sheet(Frame):
         """For each point its shifts, whether it lost the sheet, and its log density."""
         shifts, lost = np.zeros((len(w), self._measured)), np.zeros(len(w), bool)
         # The tightest directions are found a second time, to follow what was drawn for the looser ones too.
-        for level in (self._measured, int((self.peak.sds < np.sqrt(MEASURED * self.peak.sds[0])).sum())):
+        tightest = int((self.peak.sds < np.sqrt(MEASURED * self.peak.sds[0])).sum())
+        for level in dict.fromkeys([self._measured, tightest]):
             lost |= self._approach(self._across(w, level), shifts, level)
         return np.c_[shifts, lost, -self.ledger.objective.cost(self._sheared(w, shifts)) / 2]
 
