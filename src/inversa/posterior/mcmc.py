@@ -39,7 +39,7 @@ class _Metropolis(Sampler):
         super().__init__(run)
         whole = not self.directions.complete and self.frame.size <= MOST_DIRECTIONS
         self._basis = np.eye(self.frame.size) if whole else self.directions.basis[:, :MOST_DIRECTIONS]
-        self._unlearnt = self.anywhere = self.anywhere.behind(enclosing(run.search, self._basis, np.inf), 0.15)
+        self._unlearnt = self.anywhere = self.anywhere.behind(enclosing(run.search, self._basis), 0.15)
         # A fit to chains that have not spread yet may be too narrow, so some steps always use the modes' Gaussians.
         self._mixtures, self._steps = [self.modes, self.modes], [0.5, 0.5]
         self._jumps, self._jumped = 0.3, [0.3]
