@@ -104,6 +104,9 @@ def _beyond_modes(run: Run, frame: Frame, tried: Attempt, pool: Pool) -> Sample:
         return sample
     directions.extend(_MOST_DIRECTIONS)
     basis = directions.basis[:, :_MOST_DIRECTIONS]
+    if basis.shape[1] >= _FEW_DIRECTIONS and frame.size <= _MOST_DIRECTIONS:
+        # With so little left out, the rest is seldom quite linear, and costs little to fit too.
+        basis = np.eye(frame.size)
     twisted = cache(partial(scouts.sample_twisted, basis))
     if many and scouts.few_measured and (sample := twisted()):
         return sample

@@ -18,6 +18,8 @@ from .sample import Sample, normalised
 from .sheet import MEASURED, Sheet, TwistedSheet
 
 _LEAST_SHARE, _SCOUTS, _FEW_MEASURED = 0.2, 256, 10
+# A sheet is thin if the data shrink some direction below this share of the prior's sd.
+_THIN = 0.15
 # The share of a variance that may lie beyond a sample's reach.
 _MOST_UNSEEN = 0.2
 
@@ -28,7 +30,7 @@ class Scouts:
     def __init__(self, run: Run, basis: Array) -> None:
         self._run, self._peak, self._basis = run, run.search.peaks[0], basis
         self._loose = self._peak.sds >= MEASURED
-        self._exists = self._loose.any() and not self._loose.all()
+        self._exists = self._loose.any() and self._peak.sds[0] < _THIN
         #: Whether a Jacobian in the measured directions is cheap.
         self.few_measured = np.count_nonzero(~self._loose) <= _FEW_MEASURED
         # Where the sheet folds over, its other side would go unseen. Then chord steps do not lead home from far.
