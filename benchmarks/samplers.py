@@ -1,4 +1,4 @@
-"""Sampling, beside emcee, dynesty, nautilus and NumPyro's NUTS.
+"""Sampling, beside emcee, dynesty, nautilus and NumPyro's NUTS
 
 Each cell holds the model calls and the seconds that a sampler took to reach 1,000 effective draws by its own measure
 (ArviZ's for chains), with its search for modes and its warm-up, in one seeded run. A gradient counts as one call, which

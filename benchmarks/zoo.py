@@ -1,6 +1,7 @@
-"""`infer` with default settings on generated problems whose exact answers are known.
+"""Is `infer` right?
 
-Each problem has a nonlinear core of one to three unknowns among linear ones, 1 to 60 in all. The linear unknowns are
+`infer` with default settings on generated problems whose exact answers are known.
+Each has a nonlinear core of one to three unknowns among linear ones, 1 to 60 in all. The linear unknowns are
 integrated out in closed form and the core by quadrature. Unknowns and channels are rotated, the prior is correlated,
 and units are random. In a thin sheet the core also changes the slopes of the linear unknowns.
 Errors are the worst over the unknowns, on the working scale, in true sds. An answer is *right*

@@ -24,7 +24,7 @@ def test_a_swap_is_the_closed_form_under_the_new_prior(options):
 @pytest.mark.parametrize(
     "prior",
     [iv.Flat(1.0), iv.LogNormal(1.0, log_sd=1.0), iv.Gaussian(0.0, sd=1.0, upper=1.0), scipy.stats.gamma(3)],
-    ids=repr,
+    ids=["flat", "lognormal", "bounded", "gamma"],
 )
 @pytest.mark.parametrize("noise", [iv.GaussianNoise(sd=lambda f: 0.2 * f), iv.PoissonNoise()], ids=repr)
 def test_a_swap_calls_no_model_and_is_exact_for_a_linear_one(prior, noise):

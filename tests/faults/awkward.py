@@ -25,6 +25,10 @@ TRAITS = {
 }
 
 
+class OutOfBounds(BaseException):
+    """The model was called outside the bounds. It is no `Exception`, so nothing takes it for a failed call."""
+
+
 @dataclass
 class Case:
     """A problem with one of each of `TRAITS`, a measurement, and the exact answer where there is a closed form."""
@@ -52,6 +56,7 @@ class Case:
         elif self.model == "constant":
             self.slopes[:] = 0
         self.drift = rng.standard_normal(m) * self.parameter
+        self.calls, self.bounds = 0, (-np.inf, np.inf)
         self.problem = iv.Problem(
             self._model(),
             self._prior(rng),
@@ -70,9 +75,13 @@ class Case:
 
     def _model(self):
         def forward(x, b=0.0):
+            if not np.all((self.bounds[0] <= x) & (x <= self.bounds[1])):
+                raise OutOfBounds(x / self.unit)
+            self.calls += len(np.atleast_2d(x))
             w = x / self.unit
             # Chance that depends on the state alone, as a real code's does.
             chance = np.random.default_rng(zlib.crc32(x.tobytes()))
+            x[...] = np.nan  # A model may overwrite its argument.
             if self.model == "raises" and chance.random() < 0.1:
                 raise RuntimeError("The code did not converge.")
             plain = self._clean(w, b)
@@ -109,11 +118,14 @@ class Case:
             case "sd" | "fixed":
                 return iv.Gaussian(mean, sd=spread * unit, coords={"height": np.arange(n) ** 2.0}, units="K")
             case "uniform":
-                return iv.Uniform(mean - unit, mean + unit)
+                self.bounds = mean - unit, mean + unit
+                return iv.Uniform(*self.bounds)
             case "bounded":
-                return iv.Gaussian(mean, cov=cov * np.outer(unit, unit), lower=mean, upper=mean + 0.2 * unit)
+                lower, upper = self.bounds = mean, mean + 0.2 * unit
+                return iv.Gaussian(mean, cov=cov * np.outer(unit, unit), lower=lower, upper=upper)
             case "touching":
-                return iv.Gaussian(mean, sd=unit, lower=mean, upper=mean * (1 + 10.0 ** -rng.integers(6, 16)))
+                lower, upper = self.bounds = mean, mean * (1 + 10.0 ** -rng.integers(6, 16))
+                return iv.Gaussian(mean, sd=unit, lower=lower, upper=upper)
             case "lognormal":
                 return iv.LogNormal(mean, log_cov=cov / 4)
             case "scipy":

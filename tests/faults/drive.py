@@ -58,7 +58,9 @@ def assert_right(case, x, sd, shift=0.1, ratio=0.05):
 
 
 def retrieved(case):
+    case.calls = 0
     result = iv.retrieve(case.problem, case.y)
+    assert result.calls == case.calls
     if result.converged:
         assert not np.isnan(result.sd).any()
         assert_right(case, result.x, result.sd)
@@ -66,8 +68,9 @@ def retrieved(case):
 
 
 def inferred(case, max_calls=3000):
+    case.calls = 0
     result = iv.infer(case.problem, case.y, ess=200, max_calls=max_calls)
-    assert result.calls <= max_calls
+    assert result.calls == case.calls <= max_calls
     if result.reliable:
         assert_right(case, result.mean, result.sd, 0.35, 0.35)
     return result

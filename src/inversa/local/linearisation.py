@@ -86,6 +86,8 @@ def linearise_starts(objective: Objective, u: Array) -> Point:
     """Like `linearise`, but soundings that differ only in their measurements share one Jacobian."""
     data = objective.data
     alike = len(data.y) > 1 and objective.likelihood.gaussian and data.present is None and data.offset is None
+    # A fused step on a few unknowns is quicker than the host's work on the residuals alone.
+    alike = alike and not (objective.fused and objective.space.size <= 8)
     if alike and all(len(values) == 1 for values in (data.scale, *data.inputs.values())) and every(u == u[0]):
         own, z = objective.take(slice(1)), objective.working(u[:1])
         outputs = own.outputs_at(z)

@@ -1,6 +1,7 @@
 """The cost of a batch of states: a problem together with its measurements."""
 
 import copy
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -48,7 +49,8 @@ class Objective:
     """
 
     def __init__(self, problem: Problem, data: Measurements, *, max_calls: float | None = None) -> None:
-        self.problem, self.space, self.data = problem, problem.space, data
+        self.problem, self.space = problem, problem.space
+        self.data = self._all = data
         self.likelihood = problem.likelihood(data.y.shape[1])
         self.forward = Forward(problem, data.y.shape[1], max_calls, data.labels)
         self.soundings = np.arange(len(data.y))
@@ -83,8 +85,14 @@ class Objective:
         if len(self.soundings) == 1:
             return self
         part = copy.copy(self)
-        part.data, part.soundings = self.data.take(members), self.soundings[members]
+        part.soundings = self.soundings[members]
+        vars(part).pop("data", None)
         return part
+
+    @cached_property
+    def data(self) -> Measurements:
+        """The members' soundings. They are gathered when first needed, which a fused step never does."""
+        return self._all.take(self.soundings)
 
     def sounding(self, member: int) -> int:
         """The number of a member's sounding."""
