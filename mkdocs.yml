@@ -36,6 +36,7 @@ plugins:
           paths: [src]
           options:
             show_source: false
+            heading_level: 3
             show_root_heading: true
             show_root_full_path: false
             merge_init_into_class: true

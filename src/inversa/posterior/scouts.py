@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from ..arrays import Array
-from .adaptation import Pool, adapt
+from .adaptation import Pool, adapt, evened
 from .importance import Draws, attempt
-from .mixture import Blend, even_normals
+from .mixture import Blend, Mixture, even_normals
 from .proposals import standard_mixture
 from .run import Run
 from .sample import Sample, normalised
@@ -22,6 +22,8 @@ _LEAST_SHARE, _SCOUTS, _FEW_MEASURED = 0.2, 256, 10
 _THIN = 0.15
 # The share of a variance that may lie beyond a sample's reach.
 _MOST_UNSEEN = 0.2
+# A shift of the scouts' mean by fewer sds than this may be chance.
+_LEAST_LEAN = 0.15
 
 
 class Scouts:
@@ -41,9 +43,9 @@ class Scouts:
         """A sample by chord steps, if that passes its checks."""
         if not self._simple:
             return None
+        sheet, proposal = Sheet(self._run.ledger, self._peak), self._leaning(self._proposal(0.15))
         self._run.ledger.stage = "sampling along a curved sheet"
-        sheet = Sheet(self._run.ledger, self._peak)
-        return attempt(self._run, sheet, self._proposal(0.15), _LEAST_SHARE, least=512, alarm=sheet.is_lost).sample
+        return attempt(self._run, sheet, proposal, _LEAST_SHARE, least=512, alarm=sheet.is_lost).sample
 
     def sample_twisted(self, basis: Array) -> Sample | None:
         """A sample by true Jacobians, which cost more, from a mixture along `basis` if need be."""
@@ -101,6 +103,19 @@ class Scouts:
         self._run.ledger.stage = "checking the tails"
         proposal = self._proposal(0.5)
         return Draws.at(proposal.draw(*next(even_normals(self._run.spawn(), sheet.size, _SCOUTS))), sheet, proposal)
+
+    def _leaning(self, proposal: Blend) -> Blend:
+        """The proposal with a tail to the side where the scouts found more mass, and where the sheet may be thicker."""
+        draws, bends = self._scouted[0], self._loose_part(self._basis[:, :8])
+        lean = bends @ (evened(draws.log_weights, 4) @ draws.w @ bends)
+        if not (length := np.linalg.norm(lean)) > _LEAST_LEAN:
+            return proposal
+        basis = np.c_[lean / length, np.eye(len(lean))[:, ~self._loose]]
+        rank = basis.shape[1]
+        means = np.tile(min(3 * length, 1.5) * np.eye(1, rank), (2, 1))
+        widths = 1 + np.array([np.ones(rank), np.r_[1, np.full(rank - 1, 3)]]) / np.sqrt(rank)
+        tail = Mixture(basis, np.array([0.7, 0.3]), means, widths[..., None] * np.eye(rank))
+        return Blend([*(0.6 * share for share in proposal.shares), 0.4], [*proposal.mixtures, tail])
 
     def _loose_part(self, basis: Array) -> Array:
         """Orthonormal columns for the loose directions that make up much of `basis`."""
