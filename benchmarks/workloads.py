@@ -49,7 +49,7 @@ def absorption(n, m):
     return Workload(forward, jacobian, np.r_[1, 0, np.ones(n - 2)], np.r_[0.1, 0.1, np.full(n - 2, 0.3)], 0.01)
 
 
-def fastest(contenders, seconds=2.0):
+def fastest(contenders, seconds=4.0):
     """The least time of each function, in turns so that all meet the same machine. The first run is not counted."""
     best = dict.fromkeys(contenders, np.inf)
     for run in contenders.values():
@@ -57,6 +57,8 @@ def fastest(contenders, seconds=2.0):
     start, rounds = time.perf_counter(), 0
     while rounds < 2 or time.perf_counter() - start < seconds:
         for name, run in contenders.items():
+            # BLAS threads spin for a while after their work, which would slow the next contender.
+            time.sleep(0.1)
             before = time.perf_counter()
             run()
             best[name] = min(best[name], time.perf_counter() - before)

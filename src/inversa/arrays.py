@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -9,6 +10,10 @@ Array: TypeAlias = NDArray[Any]
 
 Namespace: TypeAlias = Any
 """`numpy` or `jax.numpy`: code that takes one as `xp` runs on both back ends."""
+
+# Once glibc has freed a block this large, it keeps smaller ones for reuse. Until then each temporary array of a batch
+# comes from the system afresh, and page faults take a quarter of the time. The block is never touched.
+np.empty(30 * 2**20, np.uint8)
 
 
 # On the few elements of a single retrieval these are ten times as fast as `all` and `any`, and no slower on many.
@@ -20,3 +25,10 @@ def every(mask: Array) -> bool:
 def some(mask: Array) -> bool:
     """Whether a boolean array is true anywhere."""
     return 1 in mask.tobytes()
+
+
+def rows_at(values: Array, rows: Array | slice) -> Array:
+    """`values[rows]`. For short rows, `compress` and `take` are several times as fast."""
+    if isinstance(rows, slice) or not values.flags.c_contiguous:
+        return values[rows]
+    return values.compress(rows, axis=0) if rows.dtype == bool else values.take(rows, axis=0)

@@ -10,6 +10,8 @@ from .reproducible import is_reproducible
 
 # Up to this order, arithmetic across the batch beats one LAPACK call per member.
 _SMALL = 8
+# Up to this one, a loop over the members would keep other threads waiting for the interpreter.
+_MEDIUM = 32
 
 
 def solve_positive(matrices: Array, vectors: Array, xp: Namespace = np) -> tuple[Array, Array]:
@@ -40,7 +42,11 @@ def solve_positive(matrices: Array, vectors: Array, xp: Namespace = np) -> tuple
         from jax.scipy.linalg import cho_solve
 
         lower = xp.linalg.cholesky(matrices, symmetrize_input=False)
-        solution, diagonal = cho_solve((lower, True), vectors[..., None])[..., 0], lower.diagonal(0, 1, 2)
+        diagonal = lower.diagonal(0, 1, 2)
+        if len(matrices) == 1:
+            solution = cho_solve((lower[0], True), vectors.T).T
+        else:
+            solution = cho_solve((lower, True), vectors[..., None])[..., 0]
     return solution, xp.minimum.reduce(diagonal * diagonal / matrices.diagonal(0, 1, 2), axis=1)
 
 
@@ -52,11 +58,24 @@ def inverse_root(matrices: Array) -> Array:
         for j in range(len(factor)):
             column = _substitute([row[j:] for row in factor[j:]], [1.0] + [0.0] * (len(factor) - j - 1))
             roots[:, j:, j] = np.stack(column, axis=1)
-        return roots
-    for i in range(len(matrices)):
-        lower, failed = lapack.dpotrf(matrices[i].T, 1)
-        roots[i] = np.nan if failed else lapack.dtrtri(lower, 1)[0]
+    elif matrices.shape[1] <= _MEDIUM and (len(matrices) > 64 or is_reproducible()):
+        lower = _factors(matrices)
+        for i in range(matrices.shape[1]):
+            roots[:, i, :i], roots[:, i, i] = -np.vecmat(lower[:, i, :i], roots[:, :i, :i]), 1.0
+            roots[:, i] /= lower[:, i, i, None]
+    else:
+        for i in range(len(matrices)):
+            lower, failed = lapack.dpotrf(matrices[i].T, 1)
+            roots[i] = np.nan if failed else lapack.dtrtri(lower, 1)[0]
     return roots
+
+
+def _factors(matrices: Array) -> Array:
+    """Lower Cholesky factors. NumPy raises for all members if one has none, so the batch is then halved."""
+    try:
+        return np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        return matrices * np.nan if len(matrices) == 1 else np.vstack([*map(_factors, np.array_split(matrices, 2))])
 
 
 def _across_batch(matrices: Array, xp: Namespace) -> bool:

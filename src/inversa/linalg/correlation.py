@@ -8,7 +8,8 @@ from scipy.linalg import lapack
 
 from ..arrays import Array, Namespace
 
-_KEPT_PATTERNS = 8
+# Factors are kept for this many patterns, or for as many as fit in these bytes. A batch asks for each at every step.
+_KEPT_PATTERNS, _KEPT_BYTES = 8, 2**27
 
 
 class Correlation(ABC):
@@ -55,7 +56,7 @@ class Correlation(ABC):
             return self._complete
         factor = self._incomplete.get(pattern.tobytes())
         if factor is None:
-            if len(self._incomplete) >= _KEPT_PATTERNS:
+            if len(self._incomplete) >= max(_KEPT_PATTERNS, _KEPT_BYTES // (self._complete.nbytes + 2**14)):
                 self._incomplete.clear()
             factor = self._incomplete[pattern.tobytes()] = self._factor(pattern)
         return factor

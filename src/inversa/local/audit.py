@@ -8,7 +8,6 @@ from ..arrays import Array, some
 from ..linalg.axes import Axes
 from ..problem.differences import generic, inward
 from .linearisation import Point
-from .newton import prior_terms
 from .objective import Objective
 
 # A given Jacobian may be this far off, relatively. Many radiative-transfer codes have approximate ones.
@@ -67,16 +66,16 @@ def generic_move(axes: Axes) -> Array:
 
 
 def _probe_fused(objective: Objective, point: Point, move: Array) -> Probe:
-    """JAX's Jacobian is beyond doubt, and the gradient holds all that the bend needs of it."""
+    """JAX's Jacobian is beyond doubt, and the bend is what the quadratic model misses of the cost."""
     assert objective.fused
-    space, z = objective.space, objective.working(point.u)
-    moved = z + space.displace(move)
+    space = objective.space
     if space.bounded:
-        moved = (z + inward(z, moved - z, space.lower, space.upper)).clip(space.lower, space.upper)
+        z = objective.working(point.u)
+        moved = (z + inward(z, space.displace(move), space.lower, space.upper)).clip(space.lower, space.upper)
         move = space.coordinates(moved, z)
-    expected = np.vecdot(prior_terms(space, point.u)[0] - point.gradient, move)
+    expected = point.cost + np.vecdot(2 * point.gradient + np.einsum("kij,kj->ki", point.precision, move), move)
     return Probe(
-        np.zeros(len(z), bool), -2 * (objective.fused.respond(objective.soundings, z, moved) - expected) / _REACH**2
+        np.zeros(len(move), bool), (objective.fused.cost(objective.soundings, point.u + move) - expected) / _REACH**2
     )
 
 

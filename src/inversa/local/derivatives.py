@@ -49,7 +49,7 @@ def _differences(
     steps = (moved - z)[:, first:, None]
     slopes = _along_axes(objective, evaluate, z, moved, first, size)
     slopes -= outputs[:, None]
-    slopes /= steps
+    slopes *= 1 / steps
 
     if evaluate is Objective.outputs_at and not math.isfinite(np.vdot(slopes, slopes)):
         members, columns = np.nonzero(~np.isfinite(slopes).all(axis=2))

@@ -170,7 +170,7 @@ def _status(point: Point, arrived: Array, radius: Array | None) -> Array:
 
 def _gathered(stops: list[tuple[Array, Stop]]) -> Stop:
     """The members that stopped at different times, in their first order."""
-    order = np.argsort(np.concatenate([members for members, _ in stops]))
+    order = np.argsort(np.concatenate([members for members, _ in stops]), kind="stable")
     fields = zip(*((*stop.point, stop.status, stop.iterations) for _, stop in stops), strict=True)
-    *point, status, iterations = (np.concatenate(parts)[order] for parts in fields)
+    *point, status, iterations = (np.concatenate(parts).take(order, axis=0) for parts in fields)
     return Stop(Point(*point), status, iterations)

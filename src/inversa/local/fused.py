@@ -23,6 +23,12 @@ from ..problem.noise import Noise
 from ..problem.problem import Problem
 from .newton import is_wide, newton
 
+# Each thread of a batch has soundings of its own. XLA would also split each block among the cores, at a loss.
+_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+# Members that share a state share its Jacobian too, so this many times more of them fit the cache.
+_SHARED_BLOCKS = 8
+
 
 class Traced:
     """A problem's functions in a form that JAX can trace. `outputs` takes one state, and the others a batch."""
@@ -50,15 +56,17 @@ class Traced:
         whitened = self.likelihood.whiten(slopes, fit.spread, data, jnp)
         return fit.misfit + self.space.penalty(u, jnp), *newton(self.space, u, whitened, fit.residual, jnp)
 
-    def respond(self, data: Measurements, z: Array, moved: Array) -> tuple[Any]:
-        """The whitened change in the outputs from z to `moved`, projected on the residual."""
-        before, after = (batched(self.outputs)(point, data.inputs) for point in (z, moved))
-        fit = self.likelihood.fit(before, data, jnp)
-        return (jnp.vecdot(fit.residual, self.likelihood.whiten(after - before, fit.spread, data, jnp)),)
+    def cost(self, data: Measurements, u: Array) -> tuple[Any]:
+        """The cost alone."""
+        outputs = batched(self.outputs)(self.space.working(u, data.offset, jnp), data.inputs)
+        return (self.likelihood.fit(outputs, data, jnp).misfit + self.space.penalty(u, jnp),)
 
 
 class Fused:
-    """The kernels of `Traced` for a set of soundings. They take the numbers of the members' soundings, then arrays."""
+    """The kernels of `Traced` for a set of soundings.
+
+    They take the numbers of the members' soundings and their u. If all share one u, so do its outputs and Jacobian.
+    """
 
     def __init__(self, kernels: "_Kernels", data: Measurements, capacity: int) -> None:
         self._kernels, self._capacity = kernels, capacity
@@ -69,13 +77,14 @@ class Fused:
     def linearise(self, soundings: Array, u: Array) -> list[Array]:
         return self._run(self._kernels.linearise, soundings, u)
 
-    def respond(self, soundings: Array, z: Array, moved: Array) -> Array:
-        return self._run(self._kernels.respond, soundings, z, moved)[0]
+    def cost(self, soundings: Array, u: Array) -> Array:
+        return self._run(self._kernels.cost, soundings, u)[0]
 
-    def _run(self, kernel: Callable[..., Any], soundings: Array, *arrays: Array) -> list[Array]:
-        count = len(arrays[0])
+    def _run(self, kernel: Callable[..., Any], soundings: Array, u: Array) -> list[Array]:
+        count = max(len(soundings), len(u))
+        soundings = self._padded(np.broadcast_to(soundings, count))
         with jax.enable_x64(True):
-            results = kernel(self._data, count, *map(self._padded, (np.broadcast_to(soundings, count), *arrays)))
+            results = kernel(self._data, count, soundings, u if len(u) < count else self._padded(u))
             return [np.asarray(result)[:count] for result in results]
 
     def _padded(self, values: Array) -> Array:
@@ -88,8 +97,9 @@ class Fused:
 
 class _Kernels:
     def __init__(self, traced: Traced, width: int) -> None:
-        self.linearise, self.respond = (
-            jax.jit(partial(_in_blocks, f, width)) for f in (traced.linearise, traced.respond)
+        self.linearise, self.cost = (
+            jax.jit(partial(_in_blocks, kernel, width), compiler_options=_ONE_CORE)
+            for kernel in (traced.linearise, traced.cost)
         )
 
 
@@ -122,18 +132,21 @@ def _kernels(problem: Problem, likelihood: Likelihood, model: CompiledModel, dat
             jax.eval_shape(traced.outputs, problem.space.offset, {name: rows[0] for name, rows in data.inputs.items()})
     except UntraceableError:
         return None
-    in_cache = min(max(2**15 // (problem.unknowns.size * likelihood.width), 2), 64)
+    in_cache = min(max(2**16 // (problem.unknowns.size * likelihood.width), 4), 128)
     return _Kernels(traced, in_cache if jax.default_backend() == "cpu" else sys.maxsize)
 
 
-def _in_blocks(kernel: Callable[..., Any], width: int, data: Measurements, count: Array, *arrays: Array) -> Any:
-    """The kernel on the first `count` rows of the arrays, of which the first holds the numbers of their soundings."""
-    capacity = len(arrays[0])
-    width = min(width, capacity)
+def _in_blocks(
+    kernel: Callable[..., Any], width: int, data: Measurements, count: Array, soundings: Array, u: Array
+) -> Any:
+    """The kernel on the first `count` members."""
+    capacity = len(soundings)
+    width = min(width * (_SHARED_BLOCKS if len(u) == 1 else 1), capacity)
 
     def block(start: Array) -> Any:
-        rows: list[Any] = [lax.dynamic_slice_in_dim(values, start, width) for values in arrays]
-        return kernel(data.take(rows[0]), *rows[1:])
+        own: Any = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=width)
+        parts = kernel(data.take(own(soundings)), u if len(u) == 1 else own(u))
+        return [jnp.broadcast_to(part, (width, *part.shape[1:])) for part in parts]
 
     def fill(i: Array, results: Any) -> Any:
         return jax.tree.map(

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, every
+from ..arrays import Array, every, rows_at
 from ..linalg.axes import Axes, LowRankAxes
 from ..linalg.cholesky import inverse_root
 from ..linalg.least_squares import principal_axes
@@ -44,7 +44,7 @@ class Point(NamedTuple):
 
     def take(self, members: Array | slice) -> "Point":
         """Some of the members."""
-        return Point(*(field[members] for field in self))
+        return Point(*(rows_at(field, members) for field in self))
 
     def put(self, members: Array | slice, part: "Point") -> "Point":
         """A copy with some members replaced."""
@@ -85,10 +85,13 @@ def linearise(
 def linearise_starts(objective: Objective, u: Array) -> Point:
     """Like `linearise`, but soundings that differ only in their measurements share one Jacobian."""
     data = objective.data
-    alike = len(data.y) > 1 and objective.likelihood.gaussian and data.present is None and data.offset is None
-    # A fused step on a few unknowns is quicker than the host's work on the residuals alone.
-    alike = alike and not (objective.fused and objective.space.size <= 8)
-    if alike and all(len(values) == 1 for values in (data.scale, *data.inputs.values())) and every(u == u[0]):
+    alike = len(data.y) > 1 and data.offset is None and every(u == u[0])
+    if not (alike and all(len(values) == 1 for values in data.inputs.values())):
+        return linearise(objective, u)
+    if objective.fused:
+        cost, *rest = objective.fused.linearise(objective.soundings, u[:1])
+        return Point(u, cost, u[:, :0], u[:, :0], *rest)
+    if objective.likelihood.gaussian and data.present is None and len(data.scale) == 1:
         own, z = objective.take(slice(1)), objective.working(u[:1])
         outputs = own.outputs_at(z)
         if every(np.isfinite(outputs)) and every(np.isfinite(slopes := jacobian(own, z, outputs))):
