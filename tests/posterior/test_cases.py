@@ -229,3 +229,26 @@ def test_stalls_at_a_kink_are_one_mode():
         result, *by_quadrature(lambda x: -(x**2 + (np.clip(3 * x, -1.5, 1.5) + 1.62) ** 2 / 0.01) / 2, -7, 1)[:2]
     )
     assert len(result.modes) == 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_both_arms_of_a_ridge_with_a_corner(seed):
+    # Each arm holds one unknown at the corner, and leaves the other with its prior, cut off there.
+    ends, noise = np.array([0.3, 0.9]), 0.005
+    model = vectorized(lambda x: (x[:, :2] - ends).max(axis=1, keepdims=True))
+    result = iv.infer(iv.Problem(model, iv.Gaussian(np.zeros(5), sd=1), iv.GaussianNoise(sd=noise)), 0, seed=seed)
+    held = stats.norm.pdf(ends) * stats.norm.cdf(ends[::-1])
+    held, free = held / held.sum(), stats.truncnorm(-np.inf, ends)
+    mean = held * ends + (1 - held) * free.mean()
+    square = held * ends**2 + (1 - held) * (free.var() + free.mean() ** 2)
+    assert_moments(result, np.r_[mean, 0, 0, 0], np.r_[np.sqrt(square - mean**2), 1, 1, 1])
+    assert result.calls < 30_000
+
+
+def test_a_shallow_mode_in_the_tail_of_a_wide_one_is_reported():
+    def forward(x):
+        return 2 - 2 * np.exp(-(((x - 2.4) / 0.3) ** 2))
+
+    result = iv.infer(iv.Problem(forward, iv.Gaussian(0, sd=1), UNIT), 0)
+    assert [mode.x[0] > 2 for mode in result.modes] == [False, True]
+    assert_moments(result, *by_quadrature(lambda x: -(x**2 + forward(x) ** 2) / 2, -7, 7)[:2])

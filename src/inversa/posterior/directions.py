@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from .frames import Frame
+from .peak import Peak
 from .proposals import stray_directions
 from .search import Search
 
@@ -28,7 +29,8 @@ class Directions:
         far = frame.peak.standardise(search.landings[: len(points)])
         self._points = np.stack([points[: len(far)], far], axis=1).reshape(-1, frame.size) if len(far) > 8 else points
         others = frame.peak.standardise(np.array([each.u for each in search.peaks]))
-        self._rows = np.vstack([others, frame.edges(), stray_directions(search).T])
+        shapes = [_unlike(frame.peak, other) for other in search.modes[1:4]]
+        self._rows = np.vstack([others, *shapes, frame.edges(), stray_directions(search).T])
 
     @property
     def basis(self) -> Array:
@@ -45,8 +47,19 @@ class Directions:
             if most < known.shape[1] < self._frame.size:
                 return
             points, self._points = np.split(self._points, [4])
-            rows = np.nan_to_num(self._frame.departures(points), posinf=0, neginf=0)
-            rows /= (np.linalg.norm(rows, axis=1, keepdims=True) / _LONGEST).clip(1)
-            self._rows = np.vstack([self._rows, rows])
+            rows = self.add(points)
             news = np.linalg.norm(rows - rows @ known @ known.T, axis=1).max()
             self.complete = news < 3 * _SHORTEST and self.basis.shape == known.shape
+
+    def add(self, points: Array) -> Array:
+        """Take gradients at these points too, and return them."""
+        rows = np.nan_to_num(self._frame.departures(points), posinf=0, neginf=0)
+        rows /= (np.linalg.norm(rows, axis=1, keepdims=True) / _LONGEST).clip(1)
+        self._rows = np.vstack([self._rows, rows])
+        return rows
+
+
+def _unlike(main: Peak, other: Peak) -> Array:
+    """Unit rows in the main peak's w along which the other is much wider or narrower."""
+    _, sds, directions = np.linalg.svd(other.root @ main.axes.T / main.sds)
+    return directions[np.abs(np.log(sds)) > 1]

@@ -95,29 +95,31 @@ def _beyond_modes(run: Run, frame: Frame, tried: Attempt, pool: Pool) -> Sample:
     """The upper rungs: the sheets or a fitted mixture, whichever promises more, then the other, then chains."""
     run.ledger.stage = "finding the nonlinear directions"
     rng = run.spawn()
-    points = pool.w[rng.permutation(resample(rng, evened(pool.log_weights(), 64), _MOST_DIRECTIONS))]
-    directions = Directions(frame, run.search, points)
+
+    def typical_points() -> Array:
+        return pool.w[rng.permutation(resample(rng, evened(pool.log_weights(), 64), _MOST_DIRECTIONS))]
+
+    directions = Directions(frame, run.search, typical_points())
     directions.extend(_FEW_DIRECTIONS)
     scouts = Scouts(run, directions.basis)
     many = directions.basis.shape[1] > _FEW_DIRECTIONS
     if (many or scouts.promising()) and (sample := scouts.sample):
         return sample
     directions.extend(_MOST_DIRECTIONS)
-    basis = directions.basis[:, :_MOST_DIRECTIONS]
-    if basis.shape[1] >= _FEW_DIRECTIONS and frame.size <= _MOST_DIRECTIONS:
-        # With so little left out, the rest is seldom quite linear, and costs little to fit too.
-        basis = np.eye(frame.size)
+    basis = _to_fit(directions.basis)
     twisted = cache(partial(scouts.sample_twisted, basis))
     if many and scouts.few_measured and (sample := twisted()):
         return sample
 
-    run.ledger.stage = "fitting a mixture to the posterior"
-    warm = anneal(run, frame, pool, enclosing(run.search, basis))
-    # A fit has too few components for very many modes, so then their own Gaussians keep most of the draws.
-    crowded = len(run.search.modes) > _MANY_MODES
-    base = tried.proposal.behind(warm, 0.15 if crowded else 0.7)
-    if (sample := adapt(run, frame, pool, basis, base, 0.35 if crowded else 0.75)) and not scouts.refute(sample):
+    if (sample := _by_mixture(run, frame, tried, pool, basis)) and not scouts.refute(sample):
         return sample
+    if directions.complete and basis.shape[1] < min(frame.size, _MOST_DIRECTIONS):
+        # The draws have spread since the directions were found, and may show more, as beyond a kink in the model.
+        directions.add(typical_points())
+        if (wider := _to_fit(directions.basis)).shape[1] > basis.shape[1]:
+            sample = _by_mixture(run, frame, tried, pool, wider)
+            if sample and not scouts.refute(sample):
+                return sample
     if sample := scouts.sample or twisted():
         return sample
 
@@ -127,3 +129,19 @@ def _beyond_modes(run: Run, frame: Frame, tried: Attempt, pool: Pool) -> Sample:
     if scouts.refute(sample):
         return replace(sample, doubts=("The posterior has a thin, curved tail that the chains did not reach.",))
     return sample
+
+
+def _to_fit(basis: Array) -> Array:
+    """The directions to fit a mixture in. Where few are left out, those are seldom quite linear, and cost little."""
+    size, rank = basis.shape
+    return np.eye(size) if rank >= _FEW_DIRECTIONS and size <= _MOST_DIRECTIONS else basis[:, :_MOST_DIRECTIONS]
+
+
+def _by_mixture(run: Run, frame: Frame, tried: Attempt, pool: Pool, basis: Array) -> Sample | None:
+    """A sample from a mixture along `basis` that is shrunk from the prior, if one passes its checks."""
+    run.ledger.stage = "fitting a mixture to the posterior"
+    warm = anneal(run, frame, pool, enclosing(run.search, basis))
+    # A fit has too few components for very many modes, so then their own Gaussians keep most of the draws.
+    crowded = len(run.search.modes) > _MANY_MODES
+    base = tried.proposal.behind(warm, 0.15 if crowded else 0.7)
+    return adapt(run, frame, pool, basis, base, 0.35 if crowded else 0.75)

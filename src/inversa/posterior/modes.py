@@ -72,6 +72,9 @@ def unvisited_modes(peaks: list[Peak], sample: Sample) -> list[Peak]:
 
 def _nearest(peaks: list[Peak], u: Array) -> Array:
     """The peak that explains each point best, with Student's tails in place of the Gaussian's."""
-    power = 5 + u.shape[1]
-    costs = [peak.cost + power * np.log1p(np.linalg.norm(peak.standardise(u), axis=1) ** 2 / 5) for peak in peaks]
-    return np.argmin(costs, axis=0)
+    power, points = 5 + u.shape[1], np.vstack([*(peak.u for peak in peaks), u])
+    rises = power * np.log1p(np.array([np.linalg.norm(peak.standardise(points), axis=1) ** 2 for peak in peaks]) / 5)
+    costs, (between, rises) = np.array([peak.cost for peak in peaks]), np.split(rises, [len(peaks)], axis=1)
+    # A wide peak's tails may pass over a shallow one, which keeps its own neighbourhood all the same.
+    others = np.where(np.eye(len(peaks), dtype=bool), np.inf, costs[:, None] + between).min(axis=0)
+    return np.argmin(np.minimum(costs, others - 1)[:, None] + rises, axis=0)

@@ -21,6 +21,8 @@ from .sample import normalised
 MEASURED = 0.4
 # After a step shorter than this many sds, what is left to go is less than one.
 _LAST_STEP, _MOST_STEPS = 3.0, 20
+# A mode that is narrower than this in the drawn coordinates gets too few draws for its mass to show.
+_NARROWEST = 0.1
 
 
 class Sheet(Frame):
@@ -99,9 +101,12 @@ class TwistedSheet(Sheet):
         return np.nan
 
     def reaches(self, other: Peak) -> bool:
-        """Whether another mode lies on the sheet, where the draws go."""
+        """Whether another mode lies on the sheet, where the draws go, and is not seen edge-on by them."""
         w = self._across(self.peak.standardise(other.u[None]), self._measured)
-        return bool(np.linalg.norm(w) < 4 and np.linalg.norm(other.standardise(self.evaluate(w)[0])) < 2 * _LAST_STEP)
+        extent = self.peak.standardise(self.peak.u + other.root)[:, self._measured :]
+        if np.linalg.norm(w) > 4 or np.linalg.norm(extent, -2) < _NARROWEST:
+            return False
+        return bool(np.linalg.norm(other.standardise(self.evaluate(w)[0])) < 2 * _LAST_STEP)
 
     def folds(self, rng: np.random.Generator) -> bool:
         """Whether searches that begin far off the sheet end on another part of it, which the draws would not see."""
