@@ -89,7 +89,7 @@ def infer_many(
     method: str = "auto",
     ess: int = 1000,
     max_calls: int | None = None,
-    seed: int = 0,
+    seed: int | np.random.Generator | None = 0,
 ) -> xr.Dataset:
     """A verdict on the Gaussian answer, and the true mean and sd, for each of many soundings.
 
@@ -101,10 +101,11 @@ def infer_many(
         `gaussian_ok`, `<name>_gaussian_ok`, `reliable`, `ess`, `log_evidence`, `modes` (their number), `calls` and
         each sounding's own `seed`. If some are not reliable there is one `ReliabilityWarning`.
     """
-    from ..posterior.examine import require_options
+    from ..posterior.examine import require_options, whole_seed
     from .inference import InferenceJob
 
     require_problem(problem)
+    seed = whole_seed(seed)
     require_options(method, ess, max_calls, seed, problem)
     options = {"method": method, "ess": int(ess), "max_calls": max_calls and int(max_calls), "seed": int(seed)}
     soundings = Soundings(problem, ys, inputs, start, prior_mean, noise_sd)

@@ -19,7 +19,7 @@ from .information import Information
 from .linearisation import Point, linearise, linearised_with, posterior_axes
 from .objective import Objective
 from .precision import is_imprecise, learn_precision
-from .retrieval import Iterate, Retrieval
+from .retrieval import Recorder, Retrieval
 from .solver import solve
 from .status import Status
 
@@ -54,14 +54,9 @@ def retrieve(
     """
     require_problem(problem)
     objective = Objective(problem, problem.measurement(y, inputs))
-    iterates: list[Iterate] = []
-
-    def watch(point: Point) -> None:
-        if not (iterates and iterates[-1].u is point.u):
-            iterates.append(Iterate(point.u, point.cost, point.decrement, objective.forward.calls))
-
-    settings = solver_settings(max_iterations, tolerance, damped, watch)
-    result = Retrieval(objective, solve(objective, problem.coordinates(start, "`start`"), settings), iterates)
+    recorder = Recorder(objective)
+    settings = solver_settings(max_iterations, tolerance, damped, recorder.watch)
+    result = Retrieval(objective, solve(objective, problem.coordinates(start, "`start`"), settings), recorder.iterates)
     if not result.converged:
         raise_if_bug(result)
         warnings.warn(f"The retrieval did not converge. {result.reason}", ConvergenceWarning, stacklevel=2)

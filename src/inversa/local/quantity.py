@@ -63,11 +63,11 @@ def described(block: Block, x: Array, sd: Array) -> list[str]:
     """Each element as `x ± sd`, or for a lognormal block with its 95% interval, which is not symmetric."""
     if not block.logarithmic:
         return list(map(plus_minus, x, sd))
-    ends = zip(x, *interval(x, sd, True, 0.95), strict=True)
-    return [
-        "{} (95%: {} to {})".format(*(rounded(v, (middle - low) / 2) for v in (middle, low, high)))
-        for middle, low, high in ends
-    ]
+    texts = []
+    for middle, low, high in zip(x, *interval(x, sd, True, 0.95), strict=True):
+        below, above = (middle - low) / 2, (high - middle) / 2
+        texts.append(f"{rounded(middle, below)} (95%: {rounded(low, min(below, low))} to {rounded(high, above)})")
+    return texts
 
 
 def variables(block: Block, x: Array, sd: Array, leading: tuple[str, ...] = ()) -> dict[str, Any]:

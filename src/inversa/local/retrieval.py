@@ -11,6 +11,7 @@ from ..errors import UndefinedError
 from .curvature import excess_curvature, relative_curvature
 from .estimate import Estimate
 from .information import Information
+from .linearisation import Point
 from .objective import Objective
 from .solver import Solution
 from .status import Status
@@ -28,6 +29,20 @@ class Iterate(NamedTuple):
     cost: Array
     decrement: Array
     calls: int
+
+
+class Recorder:
+    """Watches the solver, and keeps its iterates and its last point."""
+
+    def __init__(self, objective: Objective) -> None:
+        self._forward = objective.forward
+        self.iterates: list[Iterate] = []
+        self.last: Point | None = None
+
+    def watch(self, point: Point) -> None:
+        if not (self.last and self.last.u is point.u):
+            self.iterates.append(Iterate(point.u, point.cost, point.decrement, self._forward.calls))
+        self.last = point
 
 
 class Retrieval(Information):
@@ -157,6 +172,7 @@ class Retrieval(Information):
     @cached_property
     def laplace_gap(self) -> float:
         """The largest relative difference between the Laplace and the Fisher sd, over all directions of the state."""
+        self._require_covariance(finite=True)
         scale = np.where((self.sd > 0) & np.isfinite(self.sd), self.sd, self.estimate.space.scale[: len(self.x)])
         fisher = self.estimate.root[0, :, : len(self.x)] / scale
         _, spread, axes = np.linalg.svd(fisher, full_matrices=False)

@@ -10,14 +10,14 @@ from ..arrays import Array
 from ..errors import InputError, ReliabilityWarning
 from ..local.api import raise_if_bug, require_problem
 from ..local.descent import Settings
-from ..local.linearisation import Point, linearise, posterior_axes
+from ..local.linearisation import linearise, posterior_axes
 from ..local.objective import Objective
-from ..local.retrieval import Iterate, Retrieval
+from ..local.retrieval import Recorder, Retrieval
 from ..local.solver import Solution, solve
 from ..local.status import Status
 from ..problem.forward import BudgetExhausted
 from ..problem.problem import Problem
-from .examine import DEFAULT_BUDGET, Examination, require_options
+from .examine import DEFAULT_BUDGET, Examination, require_options, whole_seed
 from .journal import Journal
 from .ledger import Ledger
 from .result import Posterior, Trail
@@ -60,8 +60,7 @@ def infer(
         KeyboardInterrupt: On Ctrl-C, with the result so far as its attribute `posterior`, which can be resumed.
     """
     require_problem(problem)
-    if seed is None or isinstance(seed, np.random.Generator):
-        seed = int(np.random.default_rng(seed).integers(2**63))
+    seed = whole_seed(seed)
     require_options(method, ess, max_calls, seed, problem)
     objective = Objective(problem, problem.measurement(y, inputs), max_calls=max_calls or DEFAULT_BUDGET)
     trail = Trail(seed, problem.coordinates(start, "`start`"), {}) if resume is None else _trail_of(resume, objective)
@@ -100,30 +99,24 @@ def infer(
     return result
 
 
-class _Descent:
+class _Descent(Recorder):
     """The search that `retrieve` makes, which has a last state wherever it is stopped."""
 
     def __init__(self, objective: Objective, start: Array) -> None:
+        super().__init__(objective)
         self._objective, self._start = objective, start
-        self._last: Point | None = None
-        self.iterates: list[Iterate] = []
 
     def solve(self, recorded: Objective) -> Solution:
         try:
-            return solve(recorded, self._start, Settings(watch=self._watch))
+            return solve(recorded, self._start, Settings(watch=self.watch))
         except BudgetExhausted:
             return self.so_far()
 
     @np.errstate(all="ignore")
     def so_far(self) -> Solution:
         objective, steps = self._objective, max(len(self.iterates) - 1, 0)
-        point = self._last or linearise(objective, self._start, np.full((1, objective.likelihood.width), np.nan))
+        point = self.last or linearise(objective, self._start, np.full((1, objective.likelihood.width), np.nan))
         return Solution(point, np.array([Status.MAX_ITERATIONS]), np.array([steps]), posterior_axes(objective, point))
-
-    def _watch(self, point: Point) -> None:
-        if not (self._last and self._last.u is point.u):
-            self.iterates.append(Iterate(point.u, point.cost, point.decrement, self._objective.calls))
-        self._last = point
 
 
 def _trail_of(earlier: Posterior, objective: Objective) -> Trail:

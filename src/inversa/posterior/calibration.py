@@ -19,7 +19,7 @@ from ..problem.derived import derived_layout, derived_values
 from ..problem.forward import BudgetExhausted, count_channels
 from ..problem.layout import Layout
 from ..problem.problem import Problem
-from .examine import DEFAULT_BUDGET, examine, require_options
+from .examine import DEFAULT_BUDGET, examine, require_options, whole_seed
 from .result import Posterior
 
 # The chance that any quantity of a calibrated answer is said to be off.
@@ -168,7 +168,7 @@ def calibrate(
     method: str = "auto",
     ess: int = 200,
     max_calls: int | None = None,
-    seed: int = 0,
+    seed: int | np.random.Generator | None = 0,
     progress: bool = True,
 ) -> Calibration:
     """Simulate truths from the prior, measure and solve each, and see how often the intervals hold the truth.
@@ -193,6 +193,7 @@ def calibrate(
     from tqdm import tqdm
 
     require_problem(problem)
+    seed = whole_seed(seed)
     require_options(method, ess, max_calls, seed, problem)
     if not (isinstance(n, int | np.integer) and n >= 1):
         raise InputError(f"`n` must be a whole number of truths from 1 up, but it is {n!r}.")

@@ -34,13 +34,11 @@ DEFAULT_BUDGET = 1_000_000
 _MOST_FAILED = 0.05
 
 
-def require_options(
-    method: str, ess: float, max_calls: float | None, seed: int, problem: Problem | None = None
-) -> None:
+def require_options(method: str, ess: float, max_calls: float | None, seed: int, problem: Problem) -> None:
     """Raise `InputError` unless these options of `infer` can be used."""
     if not (isinstance(method, str) and method in METHODS):
         raise InputError(f"`method` must be one of {listed([repr(name) for name in METHODS])}, but it is {method!r}.")
-    if method == "nuts" and problem is not None and problem.forward.backend != "jax":
+    if method == "nuts" and problem.forward.backend != "jax":
         raise InputError(
             'method="nuts" needs gradients from JAX. Give Model(..., backend="jax"), or use method="mcmc".'
         )
@@ -53,6 +51,13 @@ def require_options(
             isinstance(value, int | float | np.integer | np.floating) and least <= value < np.inf and value % 1 == 0
         ):
             raise InputError(f"`{name}` must be a whole number from {least} up, but it is {value!r}.")
+
+
+def whole_seed(seed: int | np.random.Generator | None) -> int:
+    """The seed itself, or one that is drawn from a generator or, for None, afresh."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        return int(np.random.default_rng(seed).integers(2**63))
+    return seed
 
 
 def examine(

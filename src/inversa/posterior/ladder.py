@@ -25,16 +25,19 @@ _MOST_DISTORTION, _MOST_VOID = 0.1, 0.15
 # A mixture can be fitted in this many directions, and follows a curved ridge in this few.
 _MOST_DIRECTIONS, _FEW_DIRECTIONS = 16, 5
 _MANY_MODES = 12
+# Where the log density is this much above what the known modes explain, there may be another.
+_SURPRISE = 1.5
 
 
 def climb(run: Run) -> Sample:
     """A sample that has passed its checks, or else has doubts. Only the budget ends the last rung."""
     frame, tried = _at_modes(run)
-    if tried.sample is None:
-        known = run.search.peaks
+    known = run.search.peaks
+    run.search.follow(_surprises(known, tried.draws))
+    if tried.sample is None or run.search.peaks != known:
         run.search.run(thorough=True)
-        if run.search.peaks != known:
-            frame, tried = _at_modes(run)
+    if run.search.peaks != known:
+        frame, tried = _at_modes(run)
     if tried.sample is not None:
         return tried.sample
 
@@ -66,6 +69,13 @@ def _at_modes(run: Run) -> tuple[Frame, Attempt]:
         expected = gaussian_log_density(peaks, draws.u) + draws.log_volume - draws.log_proposal
         run.failed_share = float(normalised(np.where(np.isneginf(draws.log_target), -np.inf, expected)) @ failed)
     return frame, tried
+
+
+def _surprises(peaks: list[Peak], draws: Draws) -> Array:
+    """The draws at which the posterior is far higher than the modes' Gaussians, the heaviest first."""
+    excess = draws.log_target - draws.log_volume - gaussian_log_density(peaks, draws.u)
+    rows = np.flatnonzero((excess > _SURPRISE) & (draws.log_weights > np.median(draws.log_weights)))
+    return draws.u[rows[np.argsort(-draws.log_weights[rows])]]
 
 
 def _misleading(peaks: list[Peak], strays: Array, draws: Draws) -> bool:

@@ -52,7 +52,10 @@ class Marginal(Printable):
     @cached_property
     def sd(self) -> Any:
         """The posterior standard deviation."""
-        return self._shaped(np.sqrt(self.sample.average((self.values - self.mean) ** 2)))
+        offsets = self.values - self.mean
+        # Scaled, the squares of a very wide lognormal block do not overflow.
+        scale = np.abs(offsets).max(axis=0, initial=1e-300)
+        return self._shaped(scale * np.sqrt(self.sample.average((offsets / scale) ** 2)))
 
     @cached_property
     def cov(self) -> Array:

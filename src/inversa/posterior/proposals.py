@@ -41,12 +41,11 @@ def gaussian_log_density(peaks: list[Peak], u: Array) -> Array:
     return np.max([-(peak.cost + np.linalg.norm(peak.standardise(u), axis=1) ** 2) / 2 for peak in peaks], axis=0)
 
 
-def enclosing(search: Search, basis: Array, widest: float = np.inf) -> Mixture:
-    """A Gaussian along `basis` that covers the prior and all modes, or as much as `widest` sds of the main one do."""
+def enclosing(search: Search, basis: Array) -> Mixture:
+    """A Gaussian along `basis` that covers the prior and all modes."""
     peak = search.peaks[0]
     turn, sds, centre = peak.prior_along(basis, search.centre)
-    root = turn * (1.3 * sds).clip(1.3, widest)
-    centre = turn @ (centre * (widest / sds).clip(max=1) ** 2)
+    root, centre = turn * (1.3 * sds).clip(1.3), turn @ centre
     offsets = peak.standardise(np.array([each.u for each in search.peaks])) @ basis - centre
     root = np.linalg.qr(np.vstack([root.T, offsets / np.sqrt(2 * len(offsets))])).R.T
     return Mixture(basis, np.ones(1), centre[None], root[None])

@@ -1,6 +1,7 @@
 """The search for modes. No check on a sample reveals a mode that was missed, so this carries the risk."""
 
 import copy
+from contextlib import suppress
 
 import numpy as np
 
@@ -69,6 +70,11 @@ class Search:
                         self.doubts.append(f"After {self.starts:,} starts the search was still finding new modes.")
         except BudgetExhausted:
             self.doubts = ["The budget cut the search for modes short."]
+
+    def follow(self, hints: Array) -> None:
+        """Start from the first few of these points too, if the budget has room."""
+        with suppress(BudgetExhausted), self._ledger.keeping_back(0.25):
+            self._survey(hints[: 1 if is_costly(self._objective) else 4])
 
     def _wanted(self, thorough: bool) -> int:
         """The starts to have made: some to begin with, and three times as many as the latest mode took."""

@@ -136,6 +136,8 @@ class Verdict(Printable):
 
     def _fault(self, element: int) -> str:
         checks = self.checks
+        if np.isnan(checks.gaussian_sd[element]):
+            return "there is no Gaussian answer, because the mode has no curvature to give an sd"
         if not 0 < checks.gaussian_sd[element] < np.inf:
             return f"the Gaussian answer has an sd of {checks.gaussian_sd[element]:g}"
         shift, ratio, mass = checks.measures[:, element]
