@@ -43,9 +43,10 @@ def _directions(objective: Objective, point: Point) -> tuple[Array, Array]:
         # Of the directions that the data do not touch, a step needs only the one that the prior pulls along.
         rest = point.gradient - np.vecmat(np.matvec(axes.basis, point.gradient), axes.basis)
         rest = rest / np.linalg.norm(rest, axis=1, keepdims=True).clip(1e-8 * np.abs(point.gradient).max() + 1e-300)
-        vectors = np.concatenate([axes.basis / np.hypot(1, axes.signal)[..., None], rest[:, None]], axis=1)
-        return vectors, -np.matvec(vectors, point.gradient)
-    return axes.vectors, np.where(axes.null, 0.0, -np.matvec(axes.vectors, point.gradient))
+        measured = axes.basis / np.hypot(1, axes.signal)[..., None]
+        vectors = np.concatenate([measured, rest[:, None]], axis=1)
+        return vectors, np.matvec(vectors, -point.gradient)
+    return axes.vectors, np.where(axes.null, 0.0, np.matvec(axes.vectors, -point.gradient))
 
 
 def accelerate(point: Point, previous: Point) -> tuple[Array, Array, Array]:

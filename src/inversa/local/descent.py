@@ -86,7 +86,8 @@ def _limits(objective: Objective, point: Point, settings: Settings) -> tuple[Arr
         return tolerance**2, 0.0
     rough = objective.learnt("roughness", len(point.u))
     wander = rough * np.sqrt(objective.space.size)
-    tolerances = np.maximum(np.minimum(10 * wander, _CLOSE_ENOUGH), np.minimum(2 * wander, _COARSEST)).clip(tolerance)
+    fine, coarse = (10 * wander).clip(max=_CLOSE_ENOUGH), (2 * wander).clip(max=_COARSEST)
+    tolerances = np.maximum(fine, coarse).clip(tolerance)
     channels = objective.likelihood.size
     return tolerances**2, rough * (
         8 * np.sqrt(channels + np.abs(point.cost).clip(max=100 * channels)) + channels * rough

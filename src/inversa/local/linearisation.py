@@ -151,7 +151,8 @@ def posterior_axes(objective: Objective, point: Point, prior_curvature: Any = No
     if unsafe.any():
         part = objective.take(unsafe)
         whitened = space.pull_back(whitened_jacobian(part, point.take(unsafe))[0])
-        factors = np.concatenate([whitened.mT, identity(space.size) * np.sqrt(curvature[unsafe, None])], axis=1)
+        prior_root = identity(space.size) * np.sqrt(curvature[unsafe, None])
+        factors = np.concatenate([whitened.mT, prior_root], axis=1)
         accuracy = part.learnt("accuracy", len(factors), 3e-7 if objective.differenced else 0.0).clip(1e-13, 1e-3)
         # Only a direction in which the prior is flat can be null.
         return axes.put(unsafe, principal_axes(factors, accuracy * (curvature[unsafe] == 0).any(axis=1)))

@@ -210,7 +210,7 @@ def _mark_modes(ax: Axes, side: Side, weights: bool) -> None:
     leaders = np.arange(len(along))
     for i in range(len(along)):
         leaders[i] = leaders[np.argmax(np.abs(along[: i + 1] - along[i]) < 0.1)]
-    for i in np.unique(leaders):
+    for i in np.unique(leaders).tolist():
         weight = percent(side.mode_weights[leaders == i].sum())
         ax.text(side.modes[i], 0.92, weight, transform=place, ha="center", va="bottom", fontsize="small")
 

@@ -64,7 +64,8 @@ def percent(share: float) -> str:
 
 def _bounds(gaussian: Retrieval) -> list[str]:
     estimate, n = gaussian.estimate, len(gaussian.x)
-    room = np.minimum(gaussian.x - estimate.space.lower[:n], estimate.space.upper[:n] - gaussian.x)
+    below, above = gaussian.x - estimate.space.lower[:n], estimate.space.upper[:n] - gaussian.x
+    room = np.minimum(below, above)
     near = room < 2 * np.fmin(estimate.unknowns_sd[0, :n], 2 * estimate.space.scale[:n])
     names = listed(list(np.array(gaussian.elements)[near]))
     return [f"A bound cuts into the posterior of {names}, and the Gaussian ignores it."] if near.any() else []

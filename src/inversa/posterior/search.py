@@ -90,7 +90,7 @@ class Search:
     def _fits_poorly(self, peak: Peak) -> bool:
         """Whether the cost is so high that a better mode is likely, unless the model is plainly linear."""
         channels = self._objective.likelihood.size
-        return self.cleared < self.probes and peak.cost > channels + 3 * np.sqrt(2 * channels) + 2
+        return self.cleared < self.probes and peak.cost > channels + 3 * (2 * channels) ** 0.5 + 2
 
     def _next(self, count: int) -> Array:
         """Further spread points."""
@@ -109,7 +109,8 @@ class Search:
             peak = self.peaks[0]
             # A flat prior has no width. Take the largest of the start's size, the mode's, and several posterior sds.
             size = np.abs(peak.u + space.coordinates(2 * space.offset[None])[0]).clip(1)
-            reach = np.maximum(1.5 * size, np.minimum(10 * np.hypot.reduce(peak.root, axis=0), 30 * size))
+            sds = np.hypot.reduce(peak.root, axis=0)
+            reach = (10 * sds).clip(1.5 * size, 30 * size)
             u = np.where(space.flat & (space.scale_free | (not space.proper)), peak.u + reach * normals, u)
             u = peak.u + (u - peak.u) * np.minimum(0.03 ** (1 - 4 * uniforms[:, None]), 1)
         if space.bounded:

@@ -115,7 +115,8 @@ class TwistedSheet(Sheet):
         ends = [self._descend(self.ledger.recorded, w, shifts) for shifts in (np.zeros_like(far), far)]
         (near, roots, _), (other, _, lost) = ends
         costs = [self.ledger.recorded.cost(self._sheared(w, shifts)) for shifts in (near, other)]
-        apart = np.linalg.norm(np.linalg.solve(roots.mT, (other - near)[..., None]), axis=(1, 2)) > 2 * _LAST_STEP
+        gaps = np.linalg.solve(roots.mT, (other - near)[..., None])
+        apart = np.linalg.norm(gaps, axis=(1, 2)) > 2 * _LAST_STEP
         return bool((apart & ~lost & (costs[1] < np.minimum(costs[0] + 8, np.nanmedian(costs[0]) + 16))).any())
 
     def _follow(self, w: Array) -> Array:

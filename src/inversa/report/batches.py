@@ -117,7 +117,7 @@ def _spreads(batch: Batch) -> dict[str, Spread]:
 def _failures(batch: Batch) -> Table:
     status, rows = batch.flat("status"), []
     for kind in map(Status, np.unique(status[~batch.answered])):
-        members = np.flatnonzero(~batch.answered & (status == kind))
+        members = np.flatnonzero(~batch.answered & (status == kind)).tolist()
         name, why = kind.name.lower().replace("_", " "), kind.explanation
         if kind is Status.CONVERGED:
             name, why = "not reliable", "The sampled posterior did not pass its own checks."

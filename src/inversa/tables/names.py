@@ -68,7 +68,8 @@ class Names:
         tolerance = np.minimum(0.01 * gap, 0.002 * np.abs(values) + 1e-9 * np.where(np.isinf(gap), 0, gap))
         nearest = np.searchsorted((values[:-1] + values[1:]) / 2, given)
         lacking = np.array([not positions for positions in found])[order[nearest]]
-        close = lacking & (np.abs(given - values[nearest]) <= tolerance[nearest])
+        distance = np.abs(given - values[nearest])
+        close = lacking & (distance <= tolerance[nearest])
         for j, i in zip(np.array(list(headings))[close].tolist(), order[nearest[close]].tolist(), strict=True):
             found[i].append(j)
 

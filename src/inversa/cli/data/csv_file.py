@@ -222,5 +222,5 @@ def _gaps(file: CsvFile, values: Array, lines: Array, column: int) -> str | None
 
 
 def _require_finite(file: CsvFile, values: Array, lines: Array, columns: Sequence[int]) -> None:
-    for i, j in np.argwhere(np.isinf(values))[:1]:
+    for i, j in np.argwhere(np.isinf(values))[:1].tolist():
         raise InputError(f"{file.where(lines[i], columns[j])}: the value is infinite. Leave a missing channel empty.")
