@@ -50,7 +50,7 @@ def nuts():
     start = {"apparent": np.zeros(5), "log_depth": -3.0, "pressure": 600.0, "brightness": 0.0}
     with jax.enable_x64():
         kernel = numpyro.infer.NUTS(
-            model, dense_mass=True, target_accept_prob=0.9, init_strategy=numpyro.infer.init_to_value(values=start)
+            model, dense_mass=True, target_accept_prob=0.98, init_strategy=numpyro.infer.init_to_value(values=start)
         )
         mcmc = numpyro.infer.MCMC(kernel, num_warmup=500, num_samples=8000, progress_bar=False)
         mcmc.run(jax.random.key(0))
