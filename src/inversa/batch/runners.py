@@ -1,13 +1,11 @@
 """Where chunks are run: in this process, in its threads, or in worker processes."""
 
-import sys
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 from typing import Protocol
 
 import loky
-import threadpoolctl
 
+from ..linalg.threads import thread_pools
 from ..processes.pool import Pool
 from .chunk import Chunk
 from .job import Job, Outcome
@@ -59,7 +57,7 @@ class Threads:
 
     def __init__(self, job: Job, count: int) -> None:
         self._job, self._count, self._pool = job, count, ThreadPoolExecutor(count, "inversa")
-        self._limits = _thread_pools(len(sys.modules)).limit(limits=max(loky.cpu_count() // count, 1))
+        self._limits = thread_pools().limit(limits=max(loky.cpu_count() // count, 1))
         self._first: Future[Outcome | None] | None = None
 
     def workers(self) -> int:
@@ -74,12 +72,6 @@ class Threads:
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
         self._limits.restore_original_limits()
-
-
-@cache
-def _thread_pools(modules: int) -> threadpoolctl.ThreadpoolController:
-    """Looking for BLAS takes milliseconds, so it is done again only when the number of modules has changed."""
-    return threadpoolctl.ThreadpoolController()
 
 
 class Processes(Pool):

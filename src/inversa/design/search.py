@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from ..arrays import Array
+from ..linalg.threads import one_thread
 from .candidates import Candidates, Frontier
 
 # Effort is counted in the numbers that are worked on.
@@ -17,12 +18,13 @@ _CHUNK = 2**17
 
 def best_set(candidates: Candidates, k: int, exchange: bool, seed: int) -> tuple[Array, bool]:
     """The positions of the best k found, the most useful first, and whether every set was tried."""
-    if (trivial := k in (1, len(candidates))) or not exchange:
-        return greedy(candidates, k), trivial
     d, r, m, n = candidates.rows.shape
-    few = math.comb(m, k) <= _EXHAUSTIVE_EFFORT / (d * (r * k + n) * (n + k))
-    chosen = exhaustive(candidates, k) if few else restarted(candidates, k, seed)
-    return chosen[greedy(candidates.subset(chosen), k)], few
+    with one_thread():
+        if (trivial := k in (1, m)) or not exchange:
+            return greedy(candidates, k), trivial
+        few = math.comb(m, k) <= _EXHAUSTIVE_EFFORT / (d * (r * k + n) * (n + k))
+        chosen = exhaustive(candidates, k) if few else restarted(candidates, k, seed)
+        return chosen[greedy(candidates.subset(chosen), k)], few
 
 
 def greedy(candidates: Candidates, k: int) -> Array:

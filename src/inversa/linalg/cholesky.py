@@ -7,6 +7,7 @@ from scipy.linalg import lapack
 
 from ..arrays import Array, Namespace
 from .reproducible import is_reproducible
+from .threads import one_thread
 
 # Up to this order, arithmetic across the batch beats one LAPACK call per member.
 _SMALL = 8
@@ -22,7 +23,8 @@ def solve_positive(matrices: Array, vectors: Array, xp: Namespace = np) -> tuple
         1 for a diagonal matrix, and near 0 for one that is nearly singular.
     """
     if xp is np and len(matrices) == 1 and not is_reproducible():
-        upper, solution, failed = lapack.dposv(matrices[0].T, vectors.T)
+        with one_thread(vectors.shape[1]):
+            upper, solution, failed = lapack.dposv(matrices[0].T, vectors.T)
         pairs = zip(upper.diagonal().tolist(), matrices[0].diagonal().tolist(), strict=True)
         pivots = [math.nan] if failed else [root * root / entry for root, entry in pairs]
         return solution.T, np.array([math.nan if math.isnan(pivots[-1]) else min(pivots)])
@@ -33,11 +35,12 @@ def solve_positive(matrices: Array, vectors: Array, xp: Namespace = np) -> tuple
         diagonal = xp.stack([row[-1] for row in factor], axis=1)
     elif xp is np:
         solution, diagonal = np.empty_like(vectors), np.empty_like(vectors)
-        for i, vector in enumerate(vectors):
-            if i < len(matrices):
-                upper, failed = lapack.dpotrf(matrices[i].T, clean=0)
-            solution[i] = lapack.dpotrs(upper, vector)[0]
-            diagonal[i] = np.nan if failed else upper.diagonal()
+        with one_thread(vectors.shape[1]):
+            for i, vector in enumerate(vectors):
+                if i < len(matrices):
+                    upper, failed = lapack.dpotrf(matrices[i].T, clean=0)
+                solution[i] = lapack.dpotrs(upper, vector)[0]
+                diagonal[i] = np.nan if failed else upper.diagonal()
     else:
         from jax.scipy.linalg import cho_solve
 
@@ -64,9 +67,10 @@ def inverse_root(matrices: Array) -> Array:
             roots[:, i, :i], roots[:, i, i] = -np.vecmat(lower[:, i, :i], roots[:, :i, :i]), 1.0
             roots[:, i] /= lower[:, i, i, None]
     else:
-        for i in range(len(matrices)):
-            lower, failed = lapack.dpotrf(matrices[i].T, 1)
-            roots[i] = np.nan if failed else lapack.dtrtri(lower, 1)[0]
+        with one_thread(matrices.shape[1]):
+            for i in range(len(matrices)):
+                lower, failed = lapack.dpotrf(matrices[i].T, 1)
+                roots[i] = np.nan if failed else lapack.dtrtri(lower, 1)[0]
     return roots
 
 

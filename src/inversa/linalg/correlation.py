@@ -7,6 +7,7 @@ import scipy.linalg
 from scipy.linalg import lapack
 
 from ..arrays import Array, Namespace
+from .threads import one_thread
 
 # Factors are kept for this many patterns, or for as many as fit in these bytes. A batch asks for each at every step.
 _KEPT_PATTERNS, _KEPT_BYTES = 8, 2**27
@@ -95,7 +96,8 @@ class DenseCorrelation(Correlation):
 
     def _solve(self, factor: Array, columns: Array, xp: Namespace, transposed: bool) -> Array:
         if xp is np:
-            return lapack.dtrtrs(factor, columns, lower=1, trans=int(transposed))[0]
+            with one_thread(self.size):
+                return lapack.dtrtrs(factor, columns, lower=1, trans=int(transposed))[0]
         from jax.scipy.linalg import solve_triangular
 
         return solve_triangular(factor, columns, lower=True, trans=int(transposed))  # type: ignore[return-value]

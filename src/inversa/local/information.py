@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from ..arrays import Array
 from ..display import Printable, Summary, Table, counted, listed
@@ -122,7 +121,7 @@ class Information(Printable):
             return whitened[:n]
         by_parameters = estimate.space.pull_back(whitened * estimate.slope[0, :, None])[-count:]
         stacked = np.block([[by_parameters.T, whitened[:n].T], [np.eye(count), np.zeros((count, n))]])
-        return scipy.linalg.qr(stacked, mode="economic")[1][count:, count:].T
+        return np.linalg.qr(stacked, mode="r")[count:, count:].T
 
     @cached_property
     def prior_mean(self) -> Array:
@@ -214,7 +213,7 @@ class Information(Printable):
         root = estimate.axes.root[0]
         if count < len(root):
             root = np.pad(np.linalg.qr(root[:, :count], mode="r"), [(0, 0), (0, len(root) - count)])
-        rotation, from_prior, _ = scipy.linalg.svd(
+        rotation, from_prior, _ = np.linalg.svd(
             root * np.sqrt(estimate.prior_curvature[0].clip(0)), full_matrices=False
         )
         vectors = estimate.in_units((rotation.T @ root)[None])[0, :, : estimate.n]

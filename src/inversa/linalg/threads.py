@@ -1,0 +1,47 @@
+"""Keeps the threads of two BLAS libraries from fighting.
+
+The wheels of NumPy and SciPy each bring their own, whose threads spin for a while after every call. Code that goes back
+and forth between the two then runs up to ten times slower than on one core. So our calls into SciPy's use one thread.
+"""
+
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import lru_cache
+from typing import Any
+
+# Below this order, BLAS starts no threads. Above the second, a call is long enough for them to pay.
+_SMALL, _LARGE = 32, 5000
+_UNLIMITED = nullcontext()
+
+
+def one_thread(order: int | None = None) -> AbstractContextManager[None]:
+    """The context for SciPy's routines. Given the order of their matrix, it acts only where that pays."""
+    return _limited() if order is None or _SMALL < order < _LARGE else _UNLIMITED
+
+
+def thread_pools() -> Any:
+    """The `threadpoolctl` controller of the libraries that are loaded."""
+    return _thread_pools(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(modules: int) -> Any:
+    """Looking for BLAS takes milliseconds, so it is done again only when the number of modules has changed."""
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
+
+
+@contextmanager
+def _limited() -> Iterator[None]:
+    # Only what was changed here is put back, so callers in several threads cannot leave a limit behind.
+    libraries = [each for each in thread_pools().lib_controllers if each.user_api == "blas"]
+    changed = [(library, count) for library in libraries if (count := library.num_threads or 1) > 1]
+    try:
+        for library, _ in changed:
+            library.set_num_threads(1)
+        yield
+    finally:
+        for library, count in changed:
+            library.set_num_threads(count)
