@@ -1,5 +1,7 @@
 """A batch gives what the single calls give."""
 
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -182,3 +184,25 @@ def test_a_posterior_as_a_batch_of_one():
     batch = as_batch(posterior)
     assert list(batch) == list(iv.infer_many(SQUARE, [9.5], ess=200, workers=0))
     assert batch.x[0] == posterior.mean and batch.calls[0] == posterior.calls and not batch.gaussian_ok[0]
+
+
+MATRICES = """
+import jax.numpy as jnp, numpy as np, inversa as iv
+
+rng = np.random.default_rng(0)
+slopes, base = rng.standard_normal((12, 40)) / 4, 30 * np.eye(40) + rng.random((40, 40))
+models = [
+    lambda x: x @ slopes,
+    lambda x: jnp.linalg.solve(base + jnp.diag(x @ slopes), base[0]) + jnp.linalg.solve(base + x[0], x @ slopes),
+    lambda x: jnp.linalg.solve(base + x[:8, None, None] / 9, (x @ slopes)[:, None]).sum(axis=(0, 2)),
+]
+for count, model in zip((6000, 600, 300), models):
+    problem = iv.Problem(iv.Model(model, backend="jax"), iv.Gaussian(np.zeros(12), sd=1), iv.GaussianNoise(sd=0.1))
+    ys = np.where(rng.random((count, 40)) < 0.05, np.nan, 0.1)
+    assert iv.retrieve_many(problem, ys, workers=2).converged.all()
+"""
+
+
+def test_threads_that_factor_many_matrices_do_not_deadlock():
+    pytest.importorskip("jax")
+    subprocess.run([sys.executable, "-c", MATRICES], check=True, timeout=120)

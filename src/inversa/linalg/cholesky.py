@@ -1,13 +1,14 @@
 """Cholesky solves for a batch of matrices. A member that is not positive definite gives NaN and harms no other."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from ..arrays import Array, Namespace
 from .reproducible import is_reproducible
-from .threads import one_thread
+from .threads import lapack_budget, one_thread
 
 # Up to this order, arithmetic across the batch beats one LAPACK call per member.
 _SMALL = 8
@@ -42,15 +43,26 @@ def solve_positive(matrices: Array, vectors: Array, xp: Namespace = np) -> tuple
                 solution[i] = lapack.dpotrs(upper, vector)[0]
                 diagonal[i] = np.nan if failed else upper.diagonal()
     else:
-        from jax.scipy.linalg import cho_solve
-
-        lower = xp.linalg.cholesky(matrices, symmetrize_input=False)
-        diagonal = lower.diagonal(0, 1, 2)
-        if len(matrices) == 1:
-            solution = cho_solve((lower[0], True), vectors.T).T
-        else:
-            solution = cho_solve((lower, True), vectors[..., None])[..., 0]
+        solution, diagonal = _solve_traced(matrices, vectors)
     return solution, xp.minimum.reduce(diagonal * diagonal / matrices.diagonal(0, 1, 2), axis=1)
+
+
+def _solve_traced(matrices: Array, vectors: Array) -> Any:
+    """The solutions and the diagonals of the factors, by JAX."""
+    import jax
+    from jax.scipy.linalg import cho_solve
+
+    def solve(pair: tuple[Array, Array]) -> tuple[Any, Any]:
+        lower = jax.numpy.linalg.cholesky(pair[0], symmetrize_input=False)
+        return cho_solve((lower, True), pair[1].T).T, lower.diagonal()
+
+    k, n, _ = matrices.shape
+    if k == 1:
+        solution, diagonal = solve((matrices[0], vectors))
+        return solution, diagonal[None]
+    if (most := lapack_budget() / n**3) >= k:
+        return jax.vmap(solve)((matrices, vectors))
+    return jax.lax.map(solve, (matrices, vectors), batch_size=2 ** int(math.log2(most)) if most >= 2 else None)
 
 
 def inverse_root(matrices: Array) -> Array:

@@ -1,9 +1,6 @@
-"""Keeps the threads of two BLAS libraries from fighting.
+"""Keeps the threads that linear algebra starts out of each other's way."""
 
-The wheels of NumPy and SciPy each bring their own, whose threads spin for a while after every call. Code that goes back
-and forth between the two then runs up to ten times slower than on one core. So our calls into SciPy's use one thread.
-"""
-
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -16,8 +13,23 @@ _UNLIMITED = nullcontext()
 
 
 def one_thread(order: int | None = None) -> AbstractContextManager[None]:
-    """The context for SciPy's routines. Given the order of their matrix, it acts only where that pays."""
+    """The context for SciPy's routines. Given the order of their matrix, it acts only where that pays.
+
+    The wheels of NumPy and SciPy each bring a BLAS, whose threads spin for a while after every call. Code that goes
+    back and forth between the two then runs up to ten times slower than on one core.
+    """
     return _limited() if order is None or _SMALL < order < _LARGE else _UNLIMITED
+
+
+def lapack_budget() -> float:
+    """The most work, as the sum of their orders cubed, that JAX may be given on a batch of matrices at once.
+
+    Before 0.12, on a CPU, it hands a batch of about twice this to its pool of threads, and waits in one of them. Once
+    as many such calls run together as there are cores, all wait for ever.
+    """
+    import jax
+
+    return 1e5 if jax.__version_info__ < (0, 12) and jax.default_backend() == "cpu" else math.inf
 
 
 def thread_pools() -> Any:

@@ -17,9 +17,11 @@ import numpy as np
 from jax import lax
 
 from ..arrays import Array
+from ..problem.binding import row_of
 from ..problem.compiled import CompiledModel, UntraceableError, batched, require_numeric, trace
 from ..problem.likelihood import Likelihood, Measurements
 from ..problem.noise import Noise
+from ..problem.pacing import Pace, pace_of
 from ..problem.problem import Problem
 from .newton import is_wide, newton
 
@@ -65,7 +67,7 @@ class Traced:
 class Fused:
     """The kernels of `Traced` for a set of soundings.
 
-    They take the numbers of the members' soundings and their u. If all share one u, so do its outputs and Jacobian.
+    They take the numbers of the members' soundings, and their states. One state may serve all, with its Jacobian.
     """
 
     def __init__(self, kernels: "_Kernels", data: Measurements, capacity: int) -> None:
@@ -83,7 +85,7 @@ class Fused:
     def _run(self, kernel: Callable[..., Any], soundings: Array, u: Array) -> list[Array]:
         count = max(len(soundings), len(u))
         soundings = self._padded(np.broadcast_to(soundings, count))
-        with jax.enable_x64(True):
+        with jax.enable_x64(True), self._kernels.turn:
             results = kernel(self._data, count, soundings, u if len(u) < count else self._padded(u))
             return [np.asarray(result)[:count] for result in results]
 
@@ -96,9 +98,10 @@ class Fused:
 
 
 class _Kernels:
-    def __init__(self, traced: Traced, width: int) -> None:
+    def __init__(self, traced: Traced, width: int, pace: Pace) -> None:
+        self.turn = pace.turn
         self.linearise, self.cost = (
-            jax.jit(partial(_in_blocks, kernel, width), compiler_options=_ONE_CORE)
+            jax.jit(partial(_in_blocks, kernel, min(width, pace.rows)), compiler_options=_ONE_CORE)
             for kernel in (traced.linearise, traced.cost)
         )
 
@@ -126,14 +129,14 @@ def _kernels(problem: Problem, likelihood: Likelihood, model: CompiledModel, dat
         or is_wide(problem.space, likelihood.width)
     ):
         return None
-    traced = Traced(problem, likelihood, model)
+    traced, one = Traced(problem, likelihood, model), (problem.space.offset, row_of(data.inputs, 0))
     try:
         with jax.enable_x64(True):
-            jax.eval_shape(traced.outputs, problem.space.offset, {name: rows[0] for name, rows in data.inputs.items()})
+            jax.eval_shape(traced.outputs, *one)
     except UntraceableError:
         return None
     in_cache = min(max(2**16 // (problem.unknowns.size * likelihood.width), 4), 128)
-    return _Kernels(traced, in_cache if jax.default_backend() == "cpu" else sys.maxsize)
+    return _Kernels(traced, in_cache if jax.default_backend() == "cpu" else sys.maxsize, pace_of(traced.outputs, *one))
 
 
 def _in_blocks(

@@ -12,7 +12,8 @@ from jax.extend import core
 
 from ..arrays import Array
 from ..errors import InputError
-from .binding import Binding, rows_of
+from .binding import Binding, row_of, rows_of
+from .pacing import Pace, pace_of
 from .problem import Problem
 
 _DERIVED: WeakKeyDictionary[Problem, dict[str, Any]] = WeakKeyDictionary()
@@ -45,7 +46,9 @@ class CompiledModel:
         self.size, self._function, self._given = size, problem.predict, problem.differentiate
         self._state, self._unknowns = problem.state, problem.unknowns.size
         self.prediction = jax.jit(self._prediction)
-        self._predict, self._differentiate = jax.jit(batched(self.prediction)), jax.jit(batched(self.jacobian))
+        #: F (k, m) and the transposed Jacobians (k, N, m), of states (k, N) and their inputs.
+        self.predict = Blockwise(self.prediction, 2**16 // size)
+        self.differentiate = Blockwise(self.jacobian, 2**17 // (size * self._unknowns))
 
     def _prediction(self, x: Array, inputs: dict[str, Array]) -> Any:
         value = trace(self._function, x, inputs)
@@ -86,14 +89,6 @@ class CompiledModel:
         except ValueError:
             return forwards(x)
 
-    def predict(self, x: Array, inputs: dict[str, Array]) -> Array:
-        """F (k, m)."""
-        return in_blocks(self._predict, x, inputs, 2**16 // self.size)
-
-    def differentiate(self, x: Array, inputs: dict[str, Array]) -> Array:
-        """The transposed Jacobians (k, N, m)."""
-        return in_blocks(self._differentiate, x, inputs, 2**17 // (self.size * self._unknowns))
-
 
 def batched(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function of one state and its inputs, mapped over states (k, N) and over the inputs that have k rows."""
@@ -106,20 +101,27 @@ def batched(function: Callable[..., Any]) -> Callable[..., Any]:
     return mapped
 
 
-def in_blocks(kernel: Callable[..., Any], x: Array, inputs: dict[str, Array], width: int) -> Array:
-    """Run a batched kernel on blocks of one state or of `width`, so that it compiles for two sizes at most."""
-    require_numeric(inputs)
-    width = min(max(width, 1), 128)
-    with jax.enable_x64(True):
-        if len(x) == 1:
-            return np.array(kernel(x, inputs))
-        blocks, start = [], 0
-        while start < len(x):
-            size = width if len(x) - start > max(width // 8, 8) else 1
-            rows = np.arange(start, start + size).clip(max=len(x) - 1)
-            blocks.append(kernel(x[rows], rows_of(inputs, rows)))
-            start += size
-        return np.concatenate(blocks)[: len(x)]
+class Blockwise:
+    """A function of one state and its inputs, run on blocks of one or of `width`, so that it compiles twice at most."""
+
+    def __init__(self, function: Callable[..., Any], width: int) -> None:
+        self._function, self._width = jax.jit(function), min(max(width, 1), 128)
+        self._kernel = jax.jit(batched(self._function))
+        self._pace: Pace | None = None
+
+    def __call__(self, x: Array, inputs: dict[str, Array]) -> Array:
+        require_numeric(inputs)
+        pace = self._pace = self._pace or pace_of(self._function, x[0], row_of(inputs, 0))
+        with jax.enable_x64(True), pace.turn:
+            if len(x) == 1:
+                return np.array(self._kernel(x, inputs))
+            blocks, start, width = [], 0, min(self._width, pace.rows)
+            while start < len(x):
+                size = width if len(x) - start > max(width // 8, 8) else 1
+                rows = np.arange(start, start + size).clip(max=len(x) - 1)
+                blocks.append(self._kernel(x[rows], rows_of(inputs, rows)))
+                start += size
+            return np.concatenate(blocks)[: len(x)]
 
 
 def require_numeric(inputs: dict[str, Array]) -> None:
@@ -133,9 +135,9 @@ def compiled_derived(problem: Problem, name: str, x: Array, inputs: dict[str, Ar
     """A derived quantity at states x (k, N), or None if JAX cannot trace it."""
     binding, known = problem.derive[name], _DERIVED.setdefault(problem, {})
     if name not in known:
-        known[name] = jax.jit(batched(lambda x, inputs: trace(binding, x, inputs).ravel()))
+        known[name] = Blockwise(lambda x, inputs: trace(binding, x, inputs).ravel(), 128)
     try:
-        return known[name] and in_blocks(known[name], x, inputs, 128)
+        return known[name] and known[name](x, inputs)
     except UntraceableError:
         known[name] = None
         return None

@@ -1,0 +1,54 @@
+"""Keeps compiled functions clear of a deadlock in JAX. Only a problem with `backend="jax"` imports this module."""
+
+import math
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import jax
+
+from ..arrays import Array
+from ..linalg.threads import lapack_budget
+
+_ROUTINES = {"cholesky", "lu", "triangular_solve", "qr", "geqrf", "geqp3", "householder_product", "svd"}
+_ROUTINES |= {"eig", "eigh", "schur", "hessenberg", "tridiagonal", "tridiagonal_solve"}
+_LOCK = threading.RLock()
+
+
+class Pace(NamedTuple):
+    """How to run a function.
+
+    Attributes:
+        rows: The most states to map it over at once.
+        turn: The context to run it in, which is a lock if even one state is beyond `lapack_budget`.
+    """
+
+    rows: int = sys.maxsize
+    turn: AbstractContextManager[Any] = nullcontext()
+
+
+def pace_of(function: Callable[..., Any], x: Array, inputs: dict[str, Array]) -> Pace:
+    """The pace for a function of one state (N,) and its inputs, and for its Jacobian."""
+    if math.isinf(budget := lapack_budget()):
+        return Pace()
+    with jax.enable_x64(True):
+        calls = list(_operands(jax.make_jaxpr(function)(x, inputs)))
+    if not calls:
+        return Pace()
+    # A derivative solves for one more column with each unknown.
+    work = max(math.prod(shape) * (max(shape[-2:]) + len(x)) for shape in calls)
+    if work > budget and any(math.prod(shape[:-2]) > 1 for shape in calls):
+        return Pace(1, _LOCK)
+    return Pace(max(int(budget // max(work, 1)), 1))
+
+
+def _operands(jaxpr: Any) -> Iterator[tuple[int, ...]]:
+    """The shapes of the matrices that go to LAPACK."""
+    for equation in jaxpr.eqns:
+        if equation.primitive.name in _ROUTINES:
+            yield from (atom.aval.shape for atom in equation.invars if atom.aval.ndim > 1)
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(inner, "eqns"):
+                yield from _operands(inner)
