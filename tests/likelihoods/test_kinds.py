@@ -116,3 +116,12 @@ def test_a_users_noise_needs_three_methods_and_is_told_of_the_others():
 def test_an_impossible_measurement_is_refused(noise, y, message):
     with pytest.raises(iv.InputError, match=rf"{message}.*element \[1\]"):
         iv.retrieve(iv.Problem(lambda x: x[[0, 0]], iv.Flat(1.0), noise), y)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+def test_a_start_between_two_outliers_is_left(backend):
+    # With y = ±5 and two degrees of freedom, the misfit is least at ±√23 and greatest at 0.
+    model = iv.Model(lambda x: x[np.array([0, 0, 1])], backend=backend)
+    problem = iv.Problem(model, iv.Gaussian([0, 0], sd=1000), iv.StudentNoise(2, scale=1))
+    single, batch = iv.retrieve(problem, [-5, 5, 1]), iv.retrieve_many(problem, [[-5, 5, 1]] * 2, workers=0)
+    assert np.abs([single.x, *batch.x.values]) == pytest.approx(np.tile([np.sqrt(23), 1], (3, 1)), abs=0.01)

@@ -17,7 +17,7 @@ from .files import vacant
 
 
 class Shown(NamedTuple):
-    """An example's title, the result that leads its report, and its design studies by heading."""
+    """An example's title, its result, and its design studies by heading, which lead the report if there are any."""
 
     title: str
     result: Any
@@ -35,7 +35,10 @@ def main(options: Namespace, out: TextIO) -> Exit:
     title, result, design = _EXAMPLES[options.name]()
     studies = [f"== {heading} ==\n{study}" for heading, study in (design or {}).items()]
     print(title, result, *studies, sep="\n\n", file=out)
-    iv.write_report(path, result, title=title, design=design)
+    if design:
+        iv.write_report(path, title=title, design=design, details={"A simulated retrieval": result})
+    else:
+        iv.write_report(path, result, title=title)
     print(f"\nWrote {path}.", file=out)
     return Exit.OK
 

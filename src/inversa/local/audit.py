@@ -57,7 +57,12 @@ def probe(objective: Objective, point: Point, axes: Axes, among: Array | None = 
         doubtful[doubtful] = ~(np.vecdot(error, error) <= limit[doubtful])
     if objective.differenced and (some(change == 0) or some(point.jacobian[..., 0] == 0) or some(axes.null)):
         doubtful |= axes.null.any(axis=1) | _numb(objective, point, z, draw, change == 0, fit.spread)
-    return Probe(doubtful, -2 * np.vecdot(fit.residual, surprise) / reach)
+    missed = -2 * np.vecdot(fit.residual, surprise)
+    if among is not None and not likelihood.gaussian:
+        # The misfit itself may curve down, as Student's does between two outliers.
+        rise = likelihood.fit(point.outputs + np.vecmat(move, point.jacobian), data).misfit - fit.misfit
+        missed += rise + np.vecdot(2 * fit.residual - expected, expected)
+    return Probe(doubtful, missed / reach)
 
 
 def generic_move(axes: Axes) -> Array:

@@ -21,14 +21,13 @@ SUSPECT_BEND = 0.3
 
 def lower_states(objective: Objective, point: Point, axes: Axes, bend: Array, first: Point) -> dict[int, Array]:
     """A lower u (1, size) for each converged member that is on a saddle or a shelf. `bend` is the probe's."""
-    space, unmoved = objective.space, np.abs(point.u - first.u) < 1e-5
-    suspect = ~(np.abs(bend) < SUSPECT_BEND)
-    if space.size >= MANY:
-        # The Hessian takes hundreds of calls, so it needs a strong sign, or a sign along what has never moved.
-        suspect = ~(bend > -max(6, space.size / 8))
-        if (rows := np.flatnonzero(~suspect & unmoved.any(axis=1))).size:
-            along = probe(objective.take(rows), point.take(rows), axes.take(rows), unmoved[rows])
-            suspect[rows] = ~(along.bend > -SUSPECT_BEND)
+    space, still = objective.space, unmoved(point, first)
+    # With many unknowns the Hessian takes hundreds of calls, so it needs a strong sign.
+    suspect = ~(np.abs(bend) < SUSPECT_BEND if space.size < MANY else bend > -max(6, space.size / 8))
+    # Symmetry holds a search on a saddle, and other directions may have hidden the bend along what has never moved.
+    if (rows := np.flatnonzero(~suspect & still.any(axis=1))).size:
+        along = probe(objective.take(rows), point.take(rows), axes.take(rows), still[rows])
+        suspect[rows] = ~(along.bend > -SUSPECT_BEND)
 
     directions: defaultdict[int, list[Array]] = defaultdict(list)
     if (rows := np.flatnonzero(suspect | axes.null.any(axis=1))).size:
@@ -36,9 +35,7 @@ def lower_states(objective: Objective, point: Point, axes: Axes, bend: Array, fi
             zip(rows.tolist(), _downward(objective.take(rows), point.take(rows), axes.take(rows)), strict=True)
         )
     # Curvature says nothing of a start where the model is flat to one side, or to second order.
-    for i in np.flatnonzero(
-        is_stationary(first) & unmoved.all(axis=1) & (first.u == space.centre).all(axis=1)
-    ).tolist():
+    for i in np.flatnonzero(_is_stationary(first) & still.all(axis=1) & (first.u == space.centre).all(axis=1)).tolist():
         directions[i] += [generic_move(axes.take(slice(i, i + 1)))[0]]
 
     lower = {}
@@ -52,7 +49,12 @@ def lower_states(objective: Objective, point: Point, axes: Axes, bend: Array, fi
     return lower
 
 
-def is_stationary(point: Point) -> Array:
+def unmoved(point: Point, first: Point) -> Array:
+    """(k, size) which coordinates are where they began."""
+    return np.abs(point.u - first.u) < 1e-5
+
+
+def _is_stationary(point: Point) -> Array:
     """Which members have no gradient at all, though they do not fit."""
     return point.decrement < 1e-10 * point.cost
 

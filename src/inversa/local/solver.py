@@ -11,7 +11,7 @@ from .descent import Settings, Stop, descend
 from .linearisation import Point, complete, linearise, linearise_starts, linearised_with, posterior_axes
 from .objective import Objective
 from .precision import is_imprecise, learn_precision
-from .saddle import SUSPECT_BEND, is_stationary, lower_states
+from .saddle import SUSPECT_BEND, lower_states, unmoved
 from .secant import is_costly, onward, sketch
 from .status import Status
 
@@ -106,7 +106,7 @@ def _audited(objective: Objective, solution: Solution, settings: Settings, first
         if converged.any():
             part = solution.take(converged)
             doubtful[converged], bend[converged] = probe(objective.take(converged), part.point, part.axes)
-    settled = every(np.abs(bend) < SUSPECT_BEND) and not (some(axes.null) or some(is_stationary(first)))
+    settled = every(np.abs(bend) < SUSPECT_BEND) and not (some(axes.null) or some(unmoved(point, first)))
     if settled and not (objective.precisions or some(doubtful)):
         return solution
 
