@@ -1,7 +1,8 @@
 """One retrieval
 
 Milliseconds for the mode and its sds, on an absorption spectrum with a Gaussian prior: the best of repeated turns over
-the same measurements. SciPy's `least_squares` gets the whitened residual and stands at the faster of its `lm` and `trf`
+the same measurements, with a pause for BLAS threads to settle.
+SciPy's `least_squares` gets the whitened residual and stands at the faster of its `lm` and `trf`
 methods. lsqfit differentiates by its own arithmetic. Every answer is checked to be within 0.05 sd of SciPy's, and
 pyOptimalEstimation's within 0.5 sd. The JAX rows are a second retrieval, with the first one's compile time apart.
 """

@@ -61,7 +61,7 @@ def row(name, outcomes):
         "silently wrong": sum(each.silently_wrong for each in outcomes),
         "verdict ok": sum(each.posterior.verdict.ok for each in outcomes),
         "median calls per effective draw": round(np.median([o.posterior.calls / o.posterior.ess for o in outcomes]), 2),
-        "most calls": max(each.posterior.calls for each in outcomes),
+        "most calls": f"{max(each.posterior.calls for each in outcomes):,}",
     }
 
 

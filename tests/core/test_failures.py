@@ -189,3 +189,19 @@ def test_a_mode_on_a_kink_or_pole_of_the_prior_has_no_covariance(prior):
     result = iv.retrieve(iv.Problem(lambda x: x, prior, UNIT), 0.7)
     with pytest.raises(iv.UndefinedError, match="infer"):
         _ = result.sd
+
+
+@pytest.mark.parametrize("others", [0, 30])
+@pytest.mark.parametrize("seed", range(5))
+def test_two_components_that_start_alike_are_told_apart(others, seed):
+    rng, t = np.random.default_rng(seed), np.linspace(0, 3, 60)
+    slopes = rng.standard_normal((others, 60)) / 10
+
+    def forward(x):
+        return np.exp(-t * np.exp(x[0])) + np.exp(-t * np.exp(x[1])) + x[2:] @ slopes
+
+    truth = np.r_[-0.3, 0.3, np.zeros(others)]
+    problem = iv.Problem(forward, iv.Gaussian(0 * truth, sd=1), iv.GaussianNoise(sd=0.02))
+    result = iv.retrieve(problem, forward(truth))
+    # The best state with equal rates is a saddle, and costs more than the truth does.
+    assert result.converged and result.cost < truth @ truth and abs(result.x[0] - result.x[1]) > 0.3

@@ -17,6 +17,9 @@ from .secant import MANY
 
 #: A probe's bend beyond this is worth a look at the Hessian.
 SUSPECT_BEND = 0.3
+_LINEAR_BEND, _MOST_TWINS = 1e-3, 12
+# The shortest move off a saddle, as a place among the lengths that are tried: 0.3 sd.
+_LEAST_RUNG = 3
 
 
 def lower_states(objective: Objective, point: Point, axes: Axes, bend: Array, first: Point) -> dict[int, Array]:
@@ -28,6 +31,10 @@ def lower_states(objective: Objective, point: Point, axes: Axes, bend: Array, fi
     if (rows := np.flatnonzero(~suspect & still.any(axis=1))).size:
         along = probe(objective.take(rows), point.take(rows), axes.take(rows), still[rows])
         suspect[rows] = ~(along.bend > -SUSPECT_BEND)
+    paired = twins(objective, point)
+    if (rows := np.flatnonzero(~suspect & paired.any(axis=1))).size:
+        along = probe(objective.take(rows), point.take(rows), axes.take(rows), paired[rows])
+        suspect[rows] = ~(np.abs(along.bend) < _LINEAR_BEND)
 
     directions: defaultdict[int, list[Array]] = defaultdict(list)
     if (rows := np.flatnonzero(suspect | axes.null.any(axis=1))).size:
@@ -54,6 +61,17 @@ def unmoved(point: Point, first: Point) -> Array:
     return np.abs(point.u - first.u) < 1e-5
 
 
+def twins(objective: Objective, point: Point) -> Array:
+    """(k, size) which of many coordinates act just as another does, like two components that were started alike."""
+    if point.precision.shape[1] < MANY:
+        return np.zeros(point.u.shape, bool)
+    own = point.precision.diagonal(0, 1, 2) - prior_terms(objective.space, point.u)[1]
+    alike = np.abs(point.precision) > (0.5 - 1e-5) * (own[:, None] + own[..., None])
+    paired = (alike & (identity(own.shape[1]) == 0)).any(axis=2) & (own > 1e-3)
+    # More of them are the levels of a profile, which the data see only together.
+    return paired & (paired.sum(axis=1, keepdims=True) <= _MOST_TWINS)
+
+
 def _is_stationary(point: Point) -> Array:
     """Which members have no gradient at all, though they do not fit."""
     return point.decrement < 1e-10 * point.cost
@@ -73,16 +91,23 @@ def _downward(objective: Objective, point: Point, axes: Axes) -> list[list[Array
 
 
 def _lowest(objective: Objective, point: Point, flat: bool, directions: list[Array]) -> Array:
-    """The lowest u either way along the directions, if it is clearly lower than one member's point. Else no rows."""
+    """A u to go on from, if the cost is clearly lower somewhere along the directions than at one member's point."""
     lengths, (cost,) = np.geomspace(0.01, 30, 8), point.cost
-    margin = 2 * point.decrement[0] + 1e-9 * (1 + abs(cost))
+    margin = 1e-9 * (1 + abs(cost))
     if objective.precisions:
         margin += 8 * objective.learnt("roughness", 1)[0] * np.linalg.norm(whitened_jacobian(objective, point)[1])
     if flat:
         # A direction that nothing confines has no length of its own, so it takes that of the state.
         directions = [d / np.abs(d / np.abs(point.u[0]).clip(1)).max() for d in directions if d.any()]
         lengths, margin = np.array([1e-3, 0.03, 0.3, 0.9, 3, 30]), margin + 1e-3
-    moves = np.concatenate([np.outer(np.append(lengths, -lengths), direction) for direction in directions])
-    candidates = objective.space.nearest_inside(point.u + moves, objective.data.offset)
-    costs = np.nan_to_num(objective.cost(candidates), nan=np.inf)
-    return candidates[[costs.argmin()] if costs.min() < cost - margin else []]
+    moves = np.array(directions)[:, None, None] * np.array([lengths, -lengths])[..., None]
+    candidates = objective.space.nearest_inside(point.u + moves.reshape(-1, point.u.size), objective.data.offset)
+    costs = np.nan_to_num(objective.cost(candidates), nan=np.inf).reshape(moves.shape[:3])
+    # What is left of the slope lowers one side by up to twice the decrement, but not the mean of both.
+    if not (costs.min() < cost - margin - 2 * point.decrement[0] or costs.mean(axis=1).min() < cost - margin):
+        return candidates[:0]
+    direction, side, rung = np.unravel_index(costs.argmin(), costs.shape)
+    # A straight line soon leaves a curved valley. From so near, the solver would stop again at once.
+    if not flat and rung < _LEAST_RUNG and np.isfinite(costs[direction, side, _LEAST_RUNG]):
+        return candidates.reshape(moves.shape)[direction, side, [_LEAST_RUNG]]
+    return candidates[[costs.argmin()]]

@@ -11,7 +11,7 @@ from .descent import Settings, Stop, descend
 from .linearisation import Point, complete, linearise, linearise_starts, linearised_with, posterior_axes
 from .objective import Objective
 from .precision import is_imprecise, learn_precision
-from .saddle import SUSPECT_BEND, lower_states, unmoved
+from .saddle import SUSPECT_BEND, lower_states, twins, unmoved
 from .secant import is_costly, onward, sketch
 from .status import Status
 
@@ -107,7 +107,7 @@ def _audited(objective: Objective, solution: Solution, settings: Settings, first
             part = solution.take(converged)
             doubtful[converged], bend[converged] = probe(objective.take(converged), part.point, part.axes)
     settled = every(np.abs(bend) < SUSPECT_BEND) and not (some(axes.null) or some(unmoved(point, first)))
-    if settled and not (objective.precisions or some(doubtful)):
+    if settled and not (objective.precisions or some(doubtful) or some(twins(objective, point))):
         return solution
 
     restarts = _relearn(objective, solution, doubtful)
