@@ -31,7 +31,7 @@ def soundings_per_step(problem: Problem, channels: int) -> int:
     """
     n = problem.unknowns.size
     compiled = problem.forward.backend == "jax" and not problem.likelihood(channels).correlations
-    numbers, most = (2**23, 4096) if compiled else (2**19, 1024)
+    numbers, most = (2**23, 8192) if compiled else (2**19, 1024)
     return 2 ** int(np.log2(np.clip(numbers / (n * (channels + n)), 1, most)))
 
 
