@@ -178,6 +178,17 @@ def test_modules_beside_the_problem_reach_the_workers(inversa, linear, name):
 
 
 @quick
+def test_a_jacobian_that_cannot_reach_workers_runs_in_the_command(inversa, linear):
+    locked = "import threading\njacobian = lambda x, gain, lock=threading.Lock(): gain * K\nproblem ="
+    source = linear.source.replace("problem =", locked)
+    Path("problem.py").write_text(source.replace("    forward,", "    iv.Model(forward, jacobian=jacobian),"))
+    Path("data.csv").write_text("gain,a,b,c\n1,0.5,1.25,1.5\n")
+    done = inversa(f"{OE} --json")
+    assert done.code == 0, done.err
+    assert_allclose(done.rows[0]["x"], linear.x[0], atol=1e-5)
+
+
+@quick
 def test_an_interrupted_spectrum_resumes_without_losing_its_calls(inversa, linear):
     counting = "import os\ndef count():\n  with open('calls', 'a') as f: f.write('.')\n"
     counting += "  if os.path.getsize('calls') == 600 and os.path.exists('stop'): raise KeyboardInterrupt\n"

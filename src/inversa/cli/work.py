@@ -108,7 +108,8 @@ def _in_workers(problem: iv.Problem, workers: int | None) -> iv.Problem:
     if model.backend == "jax" or model.workers > 1 or workers in (0, 1):
         return problem
     try:
-        pack(problem.predict)
+        for function in filter(None, (problem.predict, problem.differentiate)):
+            pack(function)
     except iv.InputError:
         return problem
     return problem.replace(forward=replace(model, workers=workers or max(loky.cpu_count(), 2)))
