@@ -1,4 +1,4 @@
-"""Names for array types, and quick tests of masks."""
+"""Names for array types, and what makes small operations on arrays quick."""
 
 from typing import Any, TypeAlias
 

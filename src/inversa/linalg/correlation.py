@@ -57,6 +57,7 @@ class Correlation(ABC):
             return self._complete
         factor = self._incomplete.get(pattern.tobytes())
         if factor is None:
+            # Each counts for 16 kB more than its size, which limits the number of small ones.
             if len(self._incomplete) >= max(_KEPT_PATTERNS, _KEPT_BYTES // (self._complete.nbytes + 2**14)):
                 self._incomplete.clear()
             factor = self._incomplete[pattern.tobytes()] = self._factor(pattern)

@@ -121,7 +121,7 @@ class Information(Printable):
             return whitened[:n]
         by_parameters = estimate.space.pull_back(whitened * estimate.slope[0, :, None])[-count:]
         stacked = np.block([[by_parameters.T, whitened[:n].T], [np.eye(count), np.zeros((count, n))]])
-        return np.linalg.qr(stacked).R[count:, count:].T
+        return np.asarray(np.linalg.qr(stacked, mode="r"))[count:, count:].T
 
     @cached_property
     def prior_mean(self) -> Array:

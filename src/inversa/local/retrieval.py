@@ -35,13 +35,13 @@ class Recorder:
     """Watches the solver, and keeps its iterates and its last point."""
 
     def __init__(self, objective: Objective) -> None:
-        self._forward = objective.forward
+        self._objective = objective
         self.iterates: list[Iterate] = []
         self.last: Point | None = None
 
     def watch(self, point: Point) -> None:
         if not (self.last and self.last.u is point.u):
-            self.iterates.append(Iterate(point.u, point.cost, point.decrement, self._forward.calls))
+            self.iterates.append(Iterate(point.u, point.cost, point.decrement, self._objective.calls))
         self.last = point
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, every, some
 from ..linalg.axes import Axes
 from ..problem.differences import generic
 from .audit import generic_move, probe
@@ -15,23 +15,30 @@ from .newton import prior_terms
 from .objective import Objective
 from .secant import MANY
 
-#: A probe's bend beyond this is worth a look at the Hessian.
-SUSPECT_BEND = 0.3
+# A probe's bend beyond this is worth a look at the Hessian.
+_SUSPECT_BEND = 0.3
 _LINEAR_BEND, _MOST_TWINS = 1e-3, 12
 # The shortest move off a saddle, as a place among the lengths that are tried: 0.3 sd.
 _LEAST_RUNG = 3
 
 
+def may_be_saddle(objective: Objective, point: Point, axes: Axes, bend: Array, first: Point) -> bool:
+    """Whether any member shows a sign that `lower_states` would follow up."""
+    if some(axes.null) or not every(np.abs(bend) < _SUSPECT_BEND):
+        return True
+    return some(_unmoved(point, first)) or some(_twins(objective, point))
+
+
 def lower_states(objective: Objective, point: Point, axes: Axes, bend: Array, first: Point) -> dict[int, Array]:
     """A lower u (1, size) for each converged member that is on a saddle or a shelf. `bend` is the probe's."""
-    space, still = objective.space, unmoved(point, first)
+    space, still = objective.space, _unmoved(point, first)
     # With many unknowns the Hessian takes hundreds of calls, so it needs a strong sign.
-    suspect = ~(np.abs(bend) < SUSPECT_BEND if space.size < MANY else bend > -max(6, space.size / 8))
+    suspect = ~(np.abs(bend) < _SUSPECT_BEND if space.size < MANY else bend > -max(6, space.size / 8))
     # Symmetry holds a search on a saddle, and other directions may have hidden the bend along what has never moved.
     if (rows := np.flatnonzero(~suspect & still.any(axis=1))).size:
         along = probe(objective.take(rows), point.take(rows), axes.take(rows), still[rows])
-        suspect[rows] = ~(along.bend > -SUSPECT_BEND)
-    paired = twins(objective, point)
+        suspect[rows] = ~(along.bend > -_SUSPECT_BEND)
+    paired = _twins(objective, point)
     if (rows := np.flatnonzero(~suspect & paired.any(axis=1))).size:
         along = probe(objective.take(rows), point.take(rows), axes.take(rows), paired[rows])
         suspect[rows] = ~(np.abs(along.bend) < _LINEAR_BEND)
@@ -56,12 +63,12 @@ def lower_states(objective: Objective, point: Point, axes: Axes, bend: Array, fi
     return lower
 
 
-def unmoved(point: Point, first: Point) -> Array:
+def _unmoved(point: Point, first: Point) -> Array:
     """(k, size) which coordinates are where they began."""
     return np.abs(point.u - first.u) < 1e-5
 
 
-def twins(objective: Objective, point: Point) -> Array:
+def _twins(objective: Objective, point: Point) -> Array:
     """(k, size) which of many coordinates act just as another does, like two components that were started alike."""
     if point.precision.shape[1] < MANY:
         return np.zeros(point.u.shape, bool)

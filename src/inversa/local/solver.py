@@ -11,7 +11,7 @@ from .descent import Settings, Stop, descend
 from .linearisation import Point, complete, linearise, linearise_starts, linearised_with, posterior_axes
 from .objective import Objective
 from .precision import is_imprecise, learn_precision
-from .saddle import SUSPECT_BEND, lower_states, twins, unmoved
+from .saddle import lower_states, may_be_saddle
 from .secant import is_costly, onward, sketch
 from .status import Status
 
@@ -106,8 +106,7 @@ def _audited(objective: Objective, solution: Solution, settings: Settings, first
         if converged.any():
             part = solution.take(converged)
             doubtful[converged], bend[converged] = probe(objective.take(converged), part.point, part.axes)
-    settled = every(np.abs(bend) < SUSPECT_BEND) and not (some(axes.null) or some(unmoved(point, first)))
-    if settled and not (objective.precisions or some(doubtful) or some(twins(objective, point))):
+    if not (objective.precisions or some(doubtful) or may_be_saddle(objective, point, axes, bend, first)):
         return solution
 
     restarts = _relearn(objective, solution, doubtful)

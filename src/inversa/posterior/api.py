@@ -104,7 +104,7 @@ class _Descent(Recorder):
 
     def __init__(self, objective: Objective, start: Array) -> None:
         super().__init__(objective)
-        self._objective, self._start = objective, start
+        self._start = start
 
     def solve(self, recorded: Objective) -> Solution:
         try:

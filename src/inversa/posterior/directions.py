@@ -61,5 +61,5 @@ class Directions:
 
 def _unlike(main: Peak, other: Peak) -> Array:
     """Unit rows in the main peak's w along which the other is much wider or narrower."""
-    _, sds, directions = np.linalg.svd(other.root @ main.axes.T / main.sds)
+    _, sds, directions = np.linalg.svd(main.root_of(other))
     return directions[np.abs(np.log(sds)) > 1]

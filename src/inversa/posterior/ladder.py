@@ -121,15 +121,18 @@ def _beyond_modes(run: Run, frame: Frame, tried: Attempt, pool: Pool) -> Sample:
     if many and scouts.few_measured and (sample := twisted()):
         return sample
 
-    if (sample := _by_mixture(run, frame, tried, pool, basis)) and not scouts.refute(sample):
+    def by_mixture(basis: Array) -> Sample | None:
+        sample = _fitted(run, frame, tried, pool, basis)
+        return None if sample is None or scouts.refute(sample) else sample
+
+    if sample := by_mixture(basis):
         return sample
     if directions.complete and basis.shape[1] < min(frame.size, _MOST_DIRECTIONS):
         # The draws have spread since the directions were found, and may show more, as beyond a kink in the model.
         directions.add(typical_points())
-        if (wider := _to_fit(directions.basis)).shape[1] > basis.shape[1]:
-            sample = _by_mixture(run, frame, tried, pool, wider)
-            if sample and not scouts.refute(sample):
-                return sample
+        wider = _to_fit(directions.basis)
+        if wider.shape[1] > basis.shape[1] and (sample := by_mixture(wider)):
+            return sample
     if sample := scouts.sample or twisted():
         return sample
 
@@ -147,7 +150,7 @@ def _to_fit(basis: Array) -> Array:
     return np.eye(size) if rank >= _FEW_DIRECTIONS and size <= _MOST_DIRECTIONS else basis[:, :_MOST_DIRECTIONS]
 
 
-def _by_mixture(run: Run, frame: Frame, tried: Attempt, pool: Pool, basis: Array) -> Sample | None:
+def _fitted(run: Run, frame: Frame, tried: Attempt, pool: Pool, basis: Array) -> Sample | None:
     """A sample from a mixture along `basis` that is shrunk from the prior, if one passes its checks."""
     run.ledger.stage = "fitting a mixture to the posterior"
     warm = anneal(run, frame, pool, enclosing(run.search, basis))

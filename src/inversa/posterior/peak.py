@@ -71,6 +71,10 @@ class Peak:
         """u from w."""
         return self.u + w @ self.root
 
+    def root_of(self, other: "Peak") -> Array:
+        """Another peak's `root`, in this one's coordinates w."""
+        return other.root @ self.axes.T / self.sds
+
     def directions_to(self, u: Array) -> Array:
         """Orthonormal columns in w that span the ways to these points, the most travelled first."""
         w = self.standardise(u)

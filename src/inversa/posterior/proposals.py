@@ -15,7 +15,7 @@ def around_modes(search: Search) -> Blend:
     """A Gaussian on each mode, and wider ones in the directions where the screening found the model to be nonlinear."""
     peaks, main = search.peaks, search.peaks[0]
     means = main.standardise(np.array([peak.u for peak in peaks]))
-    roots = np.array([(peak.root @ main.axes.T / main.sds).T for peak in peaks])
+    roots = np.array([main.root_of(peak).T for peak in peaks])
     masses = normalised(np.array([peak.log_mass for peak in peaks]))
     # A light mode that lies far out decides the sd, so it gets more draws than its mass would bring.
     variances = masses * (1 + np.linalg.norm(means - masses @ means, axis=1) ** 2)

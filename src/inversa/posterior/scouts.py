@@ -106,7 +106,7 @@ class Scouts:
 
     def _leaning(self, proposal: Blend) -> Blend:
         """The proposal with a tail to the side where the scouts found more mass, and where the sheet may be thicker."""
-        draws, bends = self._scouted[0], self._loose_part(self._basis[:, :8])
+        draws, bends = self._scouted[0], self._bends
         lean = bends @ (evened(draws.log_weights, 4) @ draws.w @ bends)
         if not (length := np.linalg.norm(lean)) > _LEAST_LEAN:
             return proposal
@@ -116,6 +116,11 @@ class Scouts:
         widths = 1 + np.array([np.ones(rank), np.r_[1, np.full(rank - 1, 3)]]) / np.sqrt(rank)
         tail = Mixture(basis, np.array([0.7, 0.3]), means, widths[..., None] * np.eye(rank))
         return Blend([*(0.6 * share for share in proposal.shares), 0.4], [*proposal.mixtures, tail])
+
+    @cached_property
+    def _bends(self) -> Array:
+        """The loose directions that the sheet bends with most."""
+        return self._loose_part(self._basis[:, :8])
 
     def _loose_part(self, basis: Array) -> Array:
         """Orthonormal columns for the loose directions that make up much of `basis`."""
@@ -128,10 +133,9 @@ class Scouts:
         Others are wider in all that the data touch, where the sheet's thickness and the weights vary most.
         """
         touched = np.eye(len(self._loose))[:, self._peak.sds < 0.99]
-        bends = self._loose_part(self._basis[:, :8])
         mixtures = [
             standard_mixture(touched),
             standard_mixture(touched, widened=True),
-            standard_mixture(bends, widened=True),
+            standard_mixture(self._bends, widened=True),
         ]
         return Blend([0.75 - wide_share, 0.25, wide_share], mixtures)

@@ -16,6 +16,8 @@ from .peak import Peak, peaks_of
 from .screening import Screening, screen
 
 _PROBES, _MOST_STARTS = 32, 1024
+# The share of the budget that the search leaves alone.
+_KEPT_FOR_DRAWS = 0.25
 _SURVEY = Settings(max_iterations=40, tolerance=0.1)
 # A mode that is this much lighter than the heaviest, in log mass, changes no sd even from a thousand sds away.
 _NEGLIGIBLE, _NOTABLE = 20.0, 5.0
@@ -61,7 +63,7 @@ class Search:
         """Screen, and start from what is left in doubt. Go on if that finds a mode, or if asked to be thorough."""
         self._ledger.stage = "searching for modes"
         try:
-            with self._ledger.keeping_back(0.25):
+            with self._ledger.keeping_back(_KEPT_FOR_DRAWS):
                 if self.peaks and not (self.probes or self.starts):
                     self._screen()
                 while not self.doubts and (missing := self._wanted(thorough) - self.starts) > 0:
@@ -73,7 +75,7 @@ class Search:
 
     def follow(self, hints: Array) -> None:
         """Start from the first few of these points too, if the budget has room."""
-        with suppress(BudgetExhausted), self._ledger.keeping_back(0.25):
+        with suppress(BudgetExhausted), self._ledger.keeping_back(_KEPT_FOR_DRAWS):
             self._survey(hints[: 1 if is_costly(self._objective) else 4])
 
     def _wanted(self, thorough: bool) -> int:

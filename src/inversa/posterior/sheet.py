@@ -103,7 +103,7 @@ class TwistedSheet(Sheet):
     def reaches(self, other: Peak) -> bool:
         """Whether another mode lies on the sheet, where the draws go, and is not seen edge-on by them."""
         w = self._across(self.peak.standardise(other.u[None]), self._measured)
-        extent = self.peak.standardise(self.peak.u + other.root)[:, self._measured :]
+        extent = self.peak.root_of(other)[:, self._measured :]
         if np.linalg.norm(w) > 4 or np.linalg.norm(extent, -2) < _NARROWEST:
             return False
         return bool(np.linalg.norm(other.standardise(self.evaluate(w)[0])) < 2 * _LAST_STEP)
