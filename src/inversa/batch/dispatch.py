@@ -83,7 +83,7 @@ class Dispatcher:
     def _hand_out(self) -> None:
         # With a second task queued for each, no worker waits while results are stored.
         workers, scheduler = self._executor.workers(), self._scheduler
-        backlog = self._executor.backlog_seconds * scheduler.rate * workers
+        backlog = scheduler.worth_queueing(self._executor.backlog_seconds * workers)
         queued = sum(len(group.rows) for group in self._running.values()) if backlog else 0
         while scheduler and (
             len(self._running) < max(2 * workers, 1)

@@ -37,14 +37,13 @@ class Scheduler:
         step: How many are solved together. A larger group is a multiple of it.
         most: The largest group.
         least: The smallest group, which is the size of all until one has been timed.
-
-    Attributes:
-        rate: Soundings a second in the latest task, or 0 before any was timed.
     """
 
     def __init__(self, rows: Array, step: int, most: int, least: int = 1) -> None:
         self._rows, self._step, self._most = rows, step, max(most, step)
-        self._least, self._size, self.rate = least, least, 0.0
+        self._least = self._size = self._largest_timed = least
+        # Soundings a second in the latest task, or 0 before any was timed. Short tasks understate it.
+        self._rate, self._is_full_size = 0.0, False
         self._first: deque[SoundingGroup] = deque()
         self._last: deque[SoundingGroup] = deque()
 
@@ -56,7 +55,7 @@ class Scheduler:
         if self._first or not len(self._rows):
             return (self._first or self._last).popleft()
         share = len(self._rows) // (2 * workers) if workers > 1 else len(self._rows)
-        size = min(self._size, max(share, int(self.rate * _LEAST_SECONDS), self._least))
+        size = min(self._size, max(share, int(self._rate * _LEAST_SECONDS), self._least))
         rows = self._rows[: size // self._step * self._step or size]
         rows = rows[: rows.searchsorted(rows[0] + _MOST_SPAN * self._most)]
         self._rows = self._rows[len(rows) :]
@@ -65,10 +64,17 @@ class Scheduler:
     def learn(self, count: int, worked: int, seconds: float) -> None:
         """Size the coming groups by one of `count` that is done. Only those that `worked` say anything of the cost."""
         if worked:
-            self.rate = worked / max(seconds, 1e-6)
-            self._size = int(np.clip(min(self.rate * TASK_SECONDS, _MOST_GROWTH * count), self._least, self._most))
-        elif not self.rate and seconds < _LEAST_SECONDS:
+            self._rate, self._largest_timed = worked / max(seconds, 1e-6), max(self._largest_timed, count)
+            size = min(self._rate * TASK_SECONDS, _MOST_GROWTH * self._largest_timed)
+            self._size = int(np.clip(size, self._least, self._most))
+            self._is_full_size = seconds > TASK_SECONDS / 4 or 2 * count > self._most
+        elif not self._rate and seconds < _LEAST_SECONDS:
             self._size = max(min(2 * self._size, _MOST_UNTIMED, self._most), self._size)
+
+    def worth_queueing(self, seconds: float) -> float:
+        """The soundings that take so long. None while groups still grow, or once less than half of that is left."""
+        count = self._rate * seconds
+        return count if self._is_full_size and len(self._rows) > count / 2 else 0.0
 
     def bring_forward(self, count: int) -> list[int]:
         """Have some soundings from all over the batch go next, each alone, and return their numbers."""

@@ -37,11 +37,13 @@ class Pickled(NamedTuple):
         key: One that no other has, so that two runs never share a copy, or its caches.
         content: The bytes.
         imports_code: Whether it names a module that `may_keep_state`, which a worker has to import for itself.
+        defines_classes: Whether it holds a class by value.
     """
 
     key: str
     content: bytes
     imports_code: bool
+    defines_classes: bool
 
 
 def may_keep_state(module: str) -> bool:
@@ -69,7 +71,8 @@ def unpickled(pickle: Pickled, kept: int = _MOST_KEPT) -> Any:
         if pickle.content and pickle.key not in _unpickled:
             if len(_unpickled) >= kept:
                 del _unpickled[next(iter(_unpickled))]
-                # cloudpickle would reuse a class that is still alive, with whatever the last run left in it.
+            if pickle.defines_classes:
+                # cloudpickle would reuse a class that is still alive, with whatever an earlier run left in it.
                 gc.collect()
             _unpickled[pickle.key] = cloudpickle.loads(pickle.content)
         return _unpickled.get(pickle.key)
@@ -114,7 +117,7 @@ def _standard_library() -> str:
 def _dump(target: Any) -> Pickled:
     pickler = _Pickler(stream := io.BytesIO())
     pickler.dump(target)
-    return Pickled(uuid.uuid4().hex, stream.getvalue(), pickler.imports_code())
+    return Pickled(uuid.uuid4().hex, stream.getvalue(), pickler.imports_code(), pickler.defines_classes)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -124,6 +127,7 @@ class _Pickler(cloudpickle.Pickler):
         super().__init__(stream)
         #: The modules that were met, or whose functions and classes were.
         self.modules: set[Any] = set()
+        self.defines_classes = False
 
     def imports_code(self) -> bool:
         """Whether it has named a module that may keep state."""
@@ -135,13 +139,16 @@ class _Pickler(cloudpickle.Pickler):
             self.modules.add(value.__name__)
         elif isinstance(value, type | FunctionType | BuiltinFunctionType | CACHED_FUNCTION):
             self.modules.add(value.__module__)
-        if type(value) is CACHED_FUNCTION and (
-            "<locals>" in value.__qualname__
-            or value.__module__ not in sys.modules
-            or value.__module__ in {"__main__", *cloudpickle.list_registry_pickle_by_value()}
-        ):
+        self.defines_classes |= isinstance(value, type) and _is_by_value(value)
+        if type(value) is CACHED_FUNCTION and _is_by_value(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
+
+
+def _is_by_value(definition: Any) -> bool:
+    """Whether a worker could not import a function or class, or is not to."""
+    module, by_value = definition.__module__, {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    return "<locals>" in definition.__qualname__ or module not in sys.modules or module in by_value
 
 
 def _cached(function: Any, parameters: dict[str, Any]) -> Any:
