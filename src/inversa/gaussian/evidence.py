@@ -1,21 +1,21 @@
 """The evidence by Laplace's method."""
 
 import numpy as np
-from scipy.special import log_ndtr
 
 from ..arrays import Array
+from ..sampling.truncation import log_normal_mass, truncated_moments
 from .estimate import Estimate
 from .rodgers import FactoredCovariance
 
 # A bound this many sds from the peak cuts off less than 1e-9 of the mass.
 _FAR = 6.0
-_LOG_2PI = np.log(2 * np.pi)
 
 
 def log_evidence(estimate: Estimate) -> float:
     """log ∫ exp(c − J / 2) du within the bounds, with J replaced by its quadratic model at one mode."""
     covariance, space = estimate.covariance, estimate.space
-    total = estimate.log_constant + (space.size * _LOG_2PI - estimate.cost[0] - covariance.log_determinant()[0]) / 2
+    log_volume = (space.size * np.log(2 * np.pi) - covariance.log_determinant()[0]) / 2
+    total = estimate.log_constant - estimate.cost[0] / 2 + log_volume
     if not (space.bounded and np.isfinite(total)):
         return float(total)
     if not isinstance(covariance, FactoredCovariance):
@@ -42,13 +42,9 @@ def log_mass_within(cov: Array, low: Array, high: Array) -> Array:
         free = cov[:, i, i] > floor[:, i]
         sd = np.sqrt(np.where(free, cov[:, i, i], np.inf))
         ends = np.where(free, (np.stack([low[:, i], high[:, i]]) - mean[:, i]) / sd, [[-np.inf], [np.inf]])
-        outer, inner = log_ndtr(np.where(ends[0] > 0, -ends[::-1], ends))
-        log_mass = inner + np.log1p(-np.exp(outer - inner))
-        heights = np.exp(-(ends**2 + _LOG_2PI) / 2 - log_mass) * [[1], [-1]]
-        shift = heights.sum(axis=0)
-        variance = np.clip(1 + (np.where(np.isfinite(ends), ends, 0.0) * heights).sum(axis=0) - shift**2, 0, 1)
+        shift, variance = truncated_moments(*ends)
         column, rest = cov[:, i + 1 :, i] / sd[:, None], slice(i + 1, None)
         mean[:, rest] += shift[:, None] * column
         cov[:, rest, rest] -= (1 - variance)[:, None, None] * column[:, None] * column[..., None]
-        total += log_mass
+        total += log_normal_mass(*ends)
     return total

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..linalg.covariance_root import CovarianceRoot
+from ..problem.space import WhitenedSpace
 from ..solver.linearisation import Linearisation
 from ..solver.objective import DIFFERENCE_ACCURACY, Objective
 from ..solver.solve import Solution
@@ -54,7 +55,7 @@ def estimate_of(
     if not objective.likelihood.gaussian:
         with np.errstate(all="ignore"):
             spread = objective.likelihood.fit(point.outputs, data).spread if point.outputs.size else point.outputs
-    curvature = _prior_curvature(objective, point.u)
+    curvature = prior_curvature(objective.space, point.u)
     if objective.space.densities:
         # The solver's root has the curvature that it took steps with, which is kept positive.
         with np.errstate(all="ignore"):
@@ -75,8 +76,8 @@ def estimate_of(
     return record(problem, data, *numbers, spread, covariance, error, accuracy, known=known)
 
 
-def _prior_curvature(objective: Objective, u: Array) -> Array:
-    space = objective.space
+def prior_curvature(space: WhitenedSpace, u: Array) -> Array:
+    """(k or 1, size) the true curvature of half the prior's penalty, which a reported covariance has."""
     curvature = space.whitened[None].astype(float)
     if space.densities:
         curvature = curvature.repeat(len(u), axis=0)

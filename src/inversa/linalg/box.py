@@ -12,14 +12,14 @@ import scipy.linalg
 
 from ..arrays import Array, identity, rows_at, some
 from .cholesky import solve_positive
+from .interior_point import Inequalities, PrimalDual, interior_point
 from .threads import one_thread
 
 # A guess of the active set that is not settled by so many exchanges is handed to the interior-point method.
 _MOST_EXCHANGES = 5
 # Small problems have this many, and must have this relative pivot.
 _MOST_SMALL_EXCHANGES, _REGULAR = 8, 1e-7
-_MOST_ITERATIONS = 60
-# That method stops at this duality gap, relative to the fall that it has achieved, or to 1.
+# The interior-point method stops at this duality gap, relative to the fall that it has achieved, or to 1.
 _GAP = 1e-13
 
 
@@ -129,41 +129,27 @@ def _active_set(hessian: Hessian, gradient: Array, lower: Array, upper: Array, s
 
 
 def _interior_point(hessian: Hessian, gradient: Array, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """Mehrotra's predictor-corrector method. Returns the minimum, and the `side` of each element."""
+    """The minimum by Mehrotra's method, and the `side` of each element."""
     size, moving = len(gradient), upper - lower > 1e-12
-    # Each finite bound is a constraint sign · (x[index] − end) ≥ 0, with a slack and a multiplier.
+    # Each finite bound is an inequality sign · (x[index] − end) ≥ 0.
     ends = np.concatenate([lower, upper])
     (finite,) = np.nonzero(np.isfinite(ends) & np.tile(moving, 2))
     index, sign = finite % size, np.where(finite < size, 1.0, -1.0)
+
+    def solver(weights: Array) -> Callable[[Array], Array]:
+        solve = hessian.solver(moving, np.bincount(index, weights, size)[moving])
+        return lambda b: np.bincount(np.flatnonzero(moving), solve(b[moving]), size)
+
+    limits = Inequalities(
+        -sign * ends[finite], lambda x: sign * x[index], lambda each: np.bincount(index, sign * each, size), solver
+    )
     margin = np.minimum((upper - lower) / 4, 1.0)
     x = np.where(moving, np.clip(0.0, lower + margin, upper - margin), 0.0)
-    slack = sign * (x[index] - ends[finite])
-    multiplier = (np.abs(gradient + hessian.times(x)).mean() + 1) * margin[index] / slack
-    before = slack, multiplier
-
-    def direction(solve: Callable[[Array], Array], target: Array) -> tuple[Array, Array, Array, float]:
-        """Newton's step towards slack · multiplier = target, and how far it can go."""
-        step = np.zeros(size)
-        step[moving] = solve((np.bincount(index, sign * target / slack, size) - slope)[moving])
-        of_slack = sign * step[index]
-        of_multiplier = (target - multiplier * of_slack) / slack - multiplier
-        most = max((-of_slack / slack).max(initial=0), (-of_multiplier / multiplier).max(initial=0))
-        return step, of_slack, of_multiplier, min(0.995 / most, 1.0) if most > 0 else 1.0
-
-    for _ in range(_MOST_ITERATIONS):
-        slope, gap = gradient + hessian.times(x), slack @ multiplier
-        if gap <= _GAP * max(-(gradient + slope) @ x, 1.0):
-            break
-        try:
-            solve = hessian.solver(moving, np.bincount(index, multiplier / slack, size)[moving])
-        except np.linalg.LinAlgError:
-            break
-        _, of_slack, of_multiplier, length = direction(solve, np.zeros(len(slack)))
-        centring = ((slack + length * of_slack) @ (multiplier + length * of_multiplier) / gap) ** 3
-        step, of_slack, of_multiplier, length = direction(solve, centring * gap / len(slack) - of_slack * of_multiplier)
-        before = slack, multiplier
-        x, slack, multiplier = x + length * step, slack + length * of_slack, multiplier + length * of_multiplier
-    # Tapia's indicator: the slack of an active constraint falls faster than its multiplier.
-    active, side = slack / before[0] < multiplier / before[1], np.zeros(size, int)
+    slack, slope = limits.room + limits.apply(x), gradient + hessian.times(x)
+    start = PrimalDual(x, slack, (np.abs(slope).mean() + 1) * margin[index] / slack)
+    end, active = interior_point(
+        limits, start, slope, lambda x: _GAP * max(-(2 * gradient + hessian.times(x)) @ x, 1.0) / len(index)
+    )
+    side = np.zeros(size, int)
     side[index[active]] = -sign[active]
-    return x.clip(lower, upper), side
+    return end.x.clip(lower, upper), side

@@ -1,4 +1,4 @@
-"""Least squares where the normal equations are not enough: near singularity, and under inequalities."""
+"""Least squares where the normal equations are not enough: near singularity, in a trust region, and in bounds."""
 
 import numpy as np
 
@@ -26,6 +26,23 @@ def root_by_svd(factors: Array, accuracy: Array | float) -> CovarianceRoot:
     null = values <= np.reshape(accuracy, (-1, 1))
     # A null direction is long, so that it is nearly free to move along, but short enough to compute with.
     return CovarianceRoot(vectors / lengths / np.where(null, 1e-4, values)[..., None], null)
+
+
+def levenberg_damping(step: Array, sds: Array, radius: Array, slack: float) -> Array:
+    """1 + λ sds², which divides a Gauss-Newton step (k, j) along axes with these sds. Eq. 5.36 of Rodgers (2000).
+
+    λ brings the step's length down to 1 + `slack` times the radius. Hebden's iteration finds it, which is Newton's
+    method on 1 / length.
+    """
+    strength, squares = np.zeros((len(step), 1)), sds**2
+    for _ in range(30):
+        damping = 1 + strength * squares
+        parts = (step / damping) ** 2
+        excess = np.sqrt(parts.sum(axis=1)) / radius - 1
+        if not (long := excess > slack).any():
+            break
+        strength[long, 0] += (excess * parts.sum(axis=1) / np.vecdot(parts, squares / damping))[long]
+    return damping
 
 
 def nearest_feasible(points: Array, normals: Array, limits: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array, some
+from ..gaussian.from_solver import prior_curvature
 from ..linalg.cholesky import inverse_root
 from ..linalg.covariance_root import CovarianceRoot
 from ..solver.linearisation import SAFE_PIVOT, Linearisation, prior_terms
@@ -57,10 +58,7 @@ def reported_precision(objective: Objective, point: Linearisation) -> Array:
     """The precision (k, size, size) whose inverse is reported: with a SciPy prior's true curvature."""
     space, precision = objective.space, point.precision
     if space.densities:
-        change = np.zeros(point.u.shape)
-        for density in space.densities:
-            stepping = prior_terms(space, point.u)[1][:, density.span]
-            change[:, density.span] = np.nan_to_num(density.curvature(point.u[:, density.span]) - stepping)
+        change = np.nan_to_num(prior_curvature(space, point.u) - prior_terms(space, point.u)[1])
         precision = precision + change[..., None] * np.eye(space.size)
     return precision
 

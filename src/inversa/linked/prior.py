@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..arrays import Array
+from ..gaussian.from_solver import prior_curvature
 from ..problem.space import WhitenedSpace
 from ..solver.linearisation import prior_terms
 from .arrowhead import Arrowhead
@@ -83,9 +84,7 @@ class CoupledPrior:
     def _precision(self, u: Array, reported: bool) -> Arrowhead:
         diagonal, c, s = np.zeros(self.size), self.partition.linked.size, self.partition.shared.size
         for space, _, first, (own, curvature) in self._spaces(u, diagonal):
-            curvature[first] = prior_terms(space, own[first])[1]
-            for density in space.densities if reported else ():
-                curvature[first, density.span] = density.curvature(own[first][:, density.span])
+            curvature[first] = prior_curvature(space, own[first]) if reported else prior_terms(space, own[first])[1]
         linked, shared = self.split(diagonal)
         sums, couplings = self.chain.precision() if self.chain else np.zeros((2, 0, 0, 0))
         return Arrowhead(sums, couplings, np.zeros((self.nodes, c, s)), np.zeros((s, s))).plus_diagonal(

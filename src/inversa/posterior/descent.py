@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from ..linalg.least_squares import levenberg_damping
 from .laplace import Gaussians, principal_axes
 from .target import Points, Target
 
@@ -178,7 +179,7 @@ class Descent:
 
     def _trial(self, v: Array, cost: Array, model: _Quadratic, radius: Array) -> tuple[Array, ...]:
         """The best end of a damped step with its outputs and cost, and the promise and the length of the plain step."""
-        target, shrink = self._target, _damping(model.pull * model.sds, model.sds, radius) ** -0.5
+        target, shrink = self._target, levenberg_damping(model.pull * model.sds, model.sds, radius, 0.1) ** -0.5
         root = model.axes @ self._basis * (model.sds * shrink)[..., None]
 
         def attempt(own: Array | slice, pull: Array) -> tuple[Array, Array, Array, Array]:
@@ -230,16 +231,3 @@ def within_reach(target: Target, v: Array, steps: Array) -> Array:
     """(k, 1) the share of each step from v that can be taken without leaving the prior far behind."""
     reach = np.where(target.scores.scaled, _LONGEST_STEP + np.abs(v), np.inf)
     return 1 / np.abs(steps / reach).max(axis=1, keepdims=True).clip(1)
-
-
-def _damping(step: Array, sds: Array, radius: Array) -> Array:
-    """1 + λ sds², with the λ that brings the step down to the radius, by Newton's method on 1 / length (Moré)."""
-    strength = np.zeros((len(step), 1))
-    for _ in range(20):
-        damping = 1 + strength * sds**2
-        parts = (step / damping) ** 2
-        excess = np.sqrt(parts.sum(axis=1)) / radius - 1
-        if not (long := excess > 0.1).any():
-            break
-        strength[long, 0] += (excess * parts.sum(axis=1) / np.vecdot(parts, sds**2 / damping))[long]
-    return damping

@@ -47,7 +47,9 @@ class GHKTransform:
 
         def equations(unknowns: Array) -> tuple[Array, Array]:
             point, tilt = np.split(unknowns, 2)
-            mean, variance = _moments(self._lower - point @ coupling - tilt, self._upper - point @ coupling - tilt)
+            mean, variance = truncated_moments(
+                self._lower - point @ coupling - tilt, self._upper - point @ coupling - tilt
+            )
             by_point, by_tilt = (variance - 1)[:, None] * coupling.T, np.diag(variance - 1)
             slopes = np.block([[by_point - one, by_tilt + one], [coupling @ by_point, coupling @ by_tilt - one]])
             return np.r_[tilt + mean - point, coupling @ mean - tilt], slopes
@@ -70,7 +72,7 @@ def log_normal_mass(low: Array, high: Array) -> Array:
     return near + np.log(-np.expm1(far - near))
 
 
-def _moments(low: Array, high: Array) -> tuple[Array, Array]:
+def truncated_moments(low: Array, high: Array) -> tuple[Array, Array]:
     """The mean and variance of the standard normal between two ends."""
     ends = np.array([low, high])
     densities = np.exp(-(ends**2 + np.log(2 * np.pi)) / 2 - log_normal_mass(low, high)) * [[1], [-1]]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
+from ..linalg.least_squares import levenberg_damping
 from .curvature import MOST_SENSITIVITY
 from .linearisation import Linearisation
 from .objective import Objective
@@ -105,7 +106,7 @@ def search(objective: Objective, point: Linearisation, radius: Array) -> Found:
         return amounts, u, outputs, own.cost_of(u, outputs)
 
     for _ in range(_MOST_TRIALS):
-        damping = _damping(pull[members], lengths[members], radius[members])
+        damping = levenberg_damping(pull[members] * lengths[members], lengths[members], radius[members], 0.05)
         amounts, u, outputs, cost = attempt(members, pull[members], damping)
         promised = np.vecdot(amounts, 2 * pull[members] - amounts)
         # A bound can turn a short step into a long one, and the radius acts on the step before that.
@@ -137,16 +138,3 @@ def _second_order_pull(objective: Objective, point: Linearisation, u: Array, out
     """(k, size) what the part of the outputs at u that the Jacobian did not predict adds to the downhill gradient."""
     before, after = (objective.likelihood.fit(each, objective.data).residual for each in (point.outputs, outputs))
     return point.whitened_adjoint(objective, after - before + point.whitened_tangent(objective, u - point.u))
-
-
-def _damping(pull: Array, lengths: Array, radius: Array) -> Array:
-    """1 + λ lengths², with the λ that brings the step down to the radius. Hebden's iteration finds it."""
-    strength, squares = np.zeros((len(pull), 1)), lengths**2
-    for _ in range(30):
-        damping = 1 + strength * squares
-        parts = (pull * lengths / damping) ** 2
-        excess = np.sqrt(parts.sum(axis=1)) / radius - 1
-        if not (long := excess > 0.05).any():
-            break
-        strength[long, 0] += (excess * parts.sum(axis=1) / np.vecdot(parts, squares / damping))[long]
-    return damping
