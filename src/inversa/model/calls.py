@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..data import Axis, Form, Labelled, labelled, order, plain
+from ..data.reordering import Reordering
 from ..errors import InputError
 from ..problem.binding import Binding, row_of
 from ..problem.layout import Layout
@@ -25,6 +26,7 @@ class Expected(NamedTuple):
     form: Form
     state: Layout
     both: bool = False
+    reordering: Reordering | None = None
 
     def jacobian(self) -> "Expected":
         """What to expect of the Jacobian."""
@@ -45,6 +47,8 @@ class Expected(NamedTuple):
         values = plain(value)
         if values is not None and (values.shape == shape or _squeezed(values.shape) == _squeezed(shape)):
             return values.astype(float).reshape(shape)
+        if self.reordering and not leading and (values := self.reordering(value)) is not None:
+            return values
         if isinstance(value, Mapping) and len(self.shape) == 2:
             jacobian = np.zeros(shape)
             for block in self.state:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..data import Labelled, labelled
+from ..data.reordering import Reordering
 from ..errors import InputError
 from ..problem.binding import Binding, row_of, rows_of
 from ..problem.likelihood import Measurements
@@ -47,7 +48,7 @@ class ModelEvaluator:
         self._bindings = [problem.predict, problem.differentiate, problem.predict_both]
         self._pickled: Any = None
         self._compared = False
-        self._prediction = Expected((size,), problem.form, problem.state)
+        self._prediction = Expected((size,), problem.form, problem.state, False, Reordering(problem.form, size))
         self._jacobian = self._prediction.jacobian() if problem.differentiate else self._prediction
         # A model that gives both from one run is usually asked for the Jacobian just after the prediction.
         self._latest = Evaluations(keep_latest=True) if problem.predict_both else None
