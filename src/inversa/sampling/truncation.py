@@ -47,9 +47,8 @@ class GHKTransform:
 
         def equations(unknowns: Array) -> tuple[Array, Array]:
             point, tilt = np.split(unknowns, 2)
-            mean, variance = truncated_moments(
-                self._lower - point @ coupling - tilt, self._upper - point @ coupling - tilt
-            )
+            shift = point @ coupling + tilt
+            mean, variance = truncated_moments(self._lower - shift, self._upper - shift)
             by_point, by_tilt = (variance - 1)[:, None] * coupling.T, np.diag(variance - 1)
             slopes = np.block([[by_point - one, by_tilt + one], [coupling @ by_point, coupling @ by_tilt - one]])
             return np.r_[tilt + mean - point, coupling @ mean - tilt], slopes
