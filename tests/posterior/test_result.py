@@ -104,7 +104,7 @@ def test_the_prediction_comes_from_the_recorded_calls_also_when_loaded(tmp_path)
         assert masses == approx(np.outer([0.025, 0.5, 0.975], [1, 1]), abs=0.01) and prediction.units == "K"
     assert len(calls) == result.calls
 
-    result.trail = None
+    result.checkpoint = None
     assert result.predict(100).mean[0] == approx(np.exp(0.3**2 / 2), abs=0.12) and len(calls) <= result.calls + 100
     with pytest.raises(iv.UndefinedError, match="max_calls"):
         result.predict(0)

@@ -13,9 +13,9 @@ from ..gaussian.from_solver import Recorder, retrieval_of
 from ..gaussian.retrieval import Retrieval
 from ..limits import SMALL_STATE
 from ..model.cache import EvaluationCache
+from ..posterior.checkpoint import FILE_CAPACITY, Checkpoint, CheckpointFile
 from ..posterior.pacing import Paced
 from ..posterior.result import Posterior
-from ..posterior.trail import CHECKPOINT_CAPACITY, Checkpoint, Trail
 from ..problem.likelihood import Measurements
 from ..problem.problem import Problem
 from ..progress import Progress
@@ -61,8 +61,8 @@ def retrieve_with_checkpoint(problem: Problem, y: Any, inputs: Any, checkpoint: 
         return retrieve(problem, y, inputs=inputs)
     problem = problem.adapted(y, inputs)
     plain, start = Objective(problem, problem.measurement(y, inputs)), problem.coordinates(None, "`start`")
-    cache = EvaluationCache(recording := Checkpoint(plain.evaluator, checkpoint), CHECKPOINT_CAPACITY)
-    recording.open(plain, Trail(0, start)).fill(cache, plain.data.inputs)
+    cache = EvaluationCache(recording := CheckpointFile(plain.evaluator, checkpoint), FILE_CAPACITY)
+    recording.open(plain, Checkpoint(0, start)).fill(cache, plain.data.inputs)
     with Progress("retrieving", "model calls") as progress:
         objective = plain.with_evaluator(Paced(cache, problem.forward, lambda: progress.update(cache.calls)))
         recorder = Recorder(objective)
@@ -103,7 +103,7 @@ def _answer_of(result: Retrieval | Posterior, keep: list[str]) -> Answer:
     columns = diagnostics(estimate, np.array([gaussian.status]), np.array([gaussian.iterations]), keep)
     if isinstance(result, Posterior):
         columns |= posterior_columns(result, keep)
-        columns["seed"] = np.array([result.trail.seed if result.trail else 0])
+        columns["seed"] = np.array([result.checkpoint.seed if result.checkpoint else 0])
         notes = {} if result.reliable else {0: " ".join(result.doubts)}
     else:
         columns |= gaussian_columns(estimate) | ({"calls": np.array([result.calls])} if "calls" in keep else {})

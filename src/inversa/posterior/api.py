@@ -25,13 +25,13 @@ from ..solver.gauss_newton import Settings
 from ..solver.objective import Objective
 from ..solver.routes import DENSE, RouteOptions
 from ..solver.solve import solve_within_budget
+from .checkpoint import FILE_CAPACITY, RESULT_CAPACITY, Checkpoint, CheckpointFile
 from .emulation.call_log import CallLog, direct_calls
 from .emulation.examination import EmulatedExamination, can_emulate
 from .examine import Examination, require_options, whole_seed
 from .pacing import Paced
 from .result import Posterior
 from .thresholds import DEFAULT_BUDGET
-from .trail import CHECKPOINT_CAPACITY, TRAIL_CAPACITY, Checkpoint, Trail
 
 _ESS = 1000
 
@@ -96,19 +96,23 @@ def infer(
         begin = problem.coordinates(start if resume is None else resume.gaussian.x, "`start`")
         return _warned(infer_large(plain, begin, ess and int(ess), seed, progress))
     ess = ess or _ESS
-    trail = Trail(int(seed), problem.coordinates(start, "`start`")) if resume is None else _trail_of(resume, plain)
+    record = (
+        Checkpoint(int(seed), problem.coordinates(start, "`start`"))
+        if resume is None
+        else _checkpoint_of(resume, plain)
+    )
     # A result that holds no calls cannot be retraced. Its draws are used instead.
-    stored = resume.sample if resume is not None and not len(trail.predictions.states) else None
+    stored = resume.sample if resume is not None and not len(record.predictions.states) else None
     if resume is not None and stored is not None and resume.reliable and resume.ess >= ess and method == "auto":
         return resume
     evaluator: Evaluator = model.evaluator
     if checkpoint is not None:
-        evaluator = Checkpoint(evaluator, Path(checkpoint).expanduser())
-        trail = evaluator.open(Objective(problem, data, model.evaluator), trail)
-    cache = EvaluationCache(evaluator, TRAIL_CAPACITY if checkpoint is None else CHECKPOINT_CAPACITY)
-    trail.fill(cache, data.inputs)
+        evaluator = CheckpointFile(evaluator, Path(checkpoint).expanduser())
+        record = evaluator.open(Objective(problem, data, model.evaluator), record)
+    cache = EvaluationCache(evaluator, RESULT_CAPACITY if checkpoint is None else FILE_CAPACITY)
+    record.fill(cache, data.inputs)
 
-    spent = max(model.spent, len(trail.predictions.states) + len(trail.jacobians.states))
+    spent = max(model.spent, len(record.predictions.states) + len(record.jacobians.states))
     bar = Progress("retrieving", "model calls", done=spent, show=progress)
     paced = Paced(
         cache, problem.forward, lambda: bar.update(budget.calls, f"{budget.remaining:,.0f} left in the budget")
@@ -117,21 +121,21 @@ def infer(
     objective, examination = Objective(problem, data, budget), None
 
     def examined() -> Examination | EmulatedExamination:
-        nonlocal trail
+        nonlocal record
         log = CallLog(budget)
-        gaussian = _retrieve(objective.with_evaluator(log), trail, resume)
-        trail = trail._replace(expensive=_is_expensive(problem, trail, log, budget.max_calls - gaussian.calls, ess))
-        if isinstance(evaluator, Checkpoint):
-            evaluator.record_choice(bool(trail.expensive))
+        gaussian = _retrieve(objective.with_evaluator(log), record, resume)
+        record = record._replace(expensive=_is_expensive(problem, record, log, budget.max_calls - gaussian.calls, ess))
+        if isinstance(evaluator, CheckpointFile):
+            evaluator.record_choice(bool(record.expensive))
         announce = partial(setattr, bar, "title")
-        options: dict[str, Any] = {"ess": ess, "seed": trail.seed, "quick": False, "announce": announce}
-        if trail.expensive and stored is None and can_emulate(gaussian):
+        options: dict[str, Any] = {"ess": ess, "seed": record.seed, "quick": False, "announce": announce}
+        if record.expensive and stored is None and can_emulate(gaussian):
             return EmulatedExamination(objective, gaussian, log, **options)
         return Examination(objective, gaussian, stored=stored, **options)
 
     def concluded(examination: Examination | EmulatedExamination, sample: Sample) -> Posterior:
         result = examination.conclude(sample)
-        result.trail = trail.with_calls_of(cache)
+        result.checkpoint = record.with_calls_of(cache)
         return result
 
     try:
@@ -155,10 +159,10 @@ def _warned(result: Posterior) -> Posterior:
     return result
 
 
-def _retrieve(objective: Objective, trail: Trail, earlier: Posterior | None) -> Retrieval:
+def _retrieve(objective: Objective, record: Checkpoint, earlier: Posterior | None) -> Retrieval:
     """What `retrieve` gives, as far as the budget allows."""
     recorder = Recorder(objective)
-    solution = solve_within_budget(objective, trail.start, Settings(watch=recorder.watch))
+    solution = solve_within_budget(objective, record.start, Settings(watch=recorder.watch))
     gaussian = retrieval_of(objective, solution, recorder.iterates)
     raise_if_bug(gaussian)
     if earlier is not None and earlier.gaussian.converged:
@@ -166,23 +170,25 @@ def _retrieve(objective: Objective, trail: Trail, earlier: Posterior | None) -> 
     return gaussian
 
 
-def _is_expensive(problem: Problem, trail: Trail, log: CallLog, calls_left: float, ess: int) -> bool:
+def _is_expensive(problem: Problem, record: Checkpoint, log: CallLog, calls_left: float, ess: int) -> bool:
     """What the model says, or what an earlier run chose, or else what the retrieval's calls and the budget show."""
-    for choice in (problem.forward.expensive, trail.expensive):
+    for choice in (problem.forward.expensive, record.expensive):
         if choice is not None:
             return choice
     return log.slow or calls_left < direct_calls(ess, problem.unknowns.size)
 
 
-def _trail_of(earlier: Posterior, objective: Objective) -> Trail:
-    """The trail of an earlier run, if that was for this objective."""
-    if not isinstance(earlier, Posterior) or earlier.trail is None:
-        raise InputError(f"`resume` must be a result of `infer`, but it is a {type(earlier).__name__} with no trail.")
+def _checkpoint_of(earlier: Posterior, objective: Objective) -> Checkpoint:
+    """The checkpoint of an earlier run, if that was for this objective."""
+    if not isinstance(earlier, Posterior) or earlier.checkpoint is None:
+        raise InputError(
+            f"`resume` must be a result of `infer`, but it is a {type(earlier).__name__} with no checkpoint."
+        )
     if not _is_same(objective, earlier.gaussian):
         raise InputError(
             "`resume` is the result for another problem, measurement or inputs. Leave it out to start anew."
         )
-    return earlier.trail
+    return earlier.checkpoint
 
 
 @np.errstate(all="ignore")

@@ -10,8 +10,8 @@ from ..gaussian.model_calls import outputs_at
 from ..gaussian.retrieval import Retrieval
 from ..model.cache import Evaluations
 from ..sampling.sample import Sample, resample
+from .checkpoint import RESULT_CAPACITY, Calls
 from .marginal import Marginal
-from .trail import TRAIL_CAPACITY, Calls
 
 # Recorded predictions will do if their points have this many effective draws, or half of the sample's.
 _ENOUGH = 200
@@ -20,7 +20,7 @@ _ENOUGH = 200
 def predicted(gaussian: Retrieval, sample: Sample, basins: Array, recorded: Calls, max_calls: int) -> Marginal:
     """From the recorded predictions if they cover enough of the sample, and else from new calls at some draws."""
     estimate, channels = gaussian.estimate, gaussian.channels
-    x, table = estimate.space.state(sample.u, estimate.data.offset), Evaluations(16 * TRAIL_CAPACITY)
+    x, table = estimate.space.state(sample.u, estimate.data.offset), Evaluations(16 * RESULT_CAPACITY)
     if len(recorded.states):
         table.add(recorded.states, {}, recorded.values)
     rows = np.flatnonzero(table.known(x, {}))

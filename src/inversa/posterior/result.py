@@ -14,11 +14,11 @@ from ..gaussian.retrieval import Retrieval
 from ..problem.layout import Block, Layout
 from ..sampling.sample import Sample
 from .causes import percent
+from .checkpoint import NO_CALLS, Checkpoint
 from .emulation.record import Emulation
 from .marginal import Marginal, faint_tails
 from .modes import Mode
 from .prediction import predicted
-from .trail import NO_CALLS, Trail
 from .verdict import Verdict
 
 
@@ -37,7 +37,7 @@ class Posterior(Marginal):
         calls: All calls of the model, those of a run that this one continued included.
         failed_share: The share of the Gaussians at the modes in which the model fails. Such states count as impossible.
         table: (k, n + d) the state on its working scale and the derived quantities, at each of the sample's points.
-        trail: What `infer(..., resume=result)` goes on from, or None if the calls were not recorded.
+        checkpoint: What `infer(..., resume=result)` goes on from, or None if the calls were not recorded.
         emulator: How an emulator served, or None if the model was not taken to be expensive.
     """
 
@@ -53,10 +53,10 @@ class Posterior(Marginal):
         searched: str,
         calls: int,
         failed_share: float,
-        trail: Trail | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
         self.table, self.gaussian, self.verdict, self.modes = table, gaussian, verdict, list(modes)
-        self.searched, self.calls, self.failed_share, self.trail = searched, calls, failed_share, trail
+        self.searched, self.calls, self.failed_share, self.checkpoint = searched, calls, failed_share, checkpoint
         self.emulator: Emulation | None = None
         n = len(gaussian.x)
         state = gaussian.problem.state
@@ -124,7 +124,7 @@ class Posterior(Marginal):
         """
         if not (isinstance(max_calls, int | np.integer) and max_calls >= 0):
             raise InputError(f"`max_calls` must be a whole number from 0 up, but it is {max_calls!r}.")
-        recorded = self.trail.predictions if self.trail else NO_CALLS
+        recorded = self.checkpoint.predictions if self.checkpoint else NO_CALLS
         if self.emulator and len(self.emulator.predictions.states):
             recorded = self.emulator.predictions
         return predicted(self.gaussian, self.sample, self.basins, recorded, max_calls)

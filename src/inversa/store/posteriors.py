@@ -4,11 +4,11 @@ import json
 
 import xarray as xr
 
+from ..posterior.checkpoint import NO_CALLS, Calls, Checkpoint
 from ..posterior.checks import Checks
 from ..posterior.emulation.record import Emulation
 from ..posterior.modes import Mode
 from ..posterior.result import Posterior
-from ..posterior.trail import NO_CALLS, Calls, Trail
 from ..posterior.verdict import Verdict
 from ..sampling.sample import Sample
 from .groups import Groups, group, numbered, values_of
@@ -69,9 +69,9 @@ def posterior_groups(result: Posterior) -> Groups:
             test_calls=emulator.test_calls,
             error=emulator.error,
         )
-    if trail := result.trail:
-        groups["/trail"] = group("trail", {"start": trail.start[0]}, seed=str(trail.seed), expensive=trail.expensive)
-        calls = {"predictions": trail.predictions, "jacobians": trail.jacobians}
+    if run := result.checkpoint:
+        groups["/trail"] = group("trail", {"start": run.start[0]}, seed=str(run.seed), expensive=run.expensive)
+        calls = {"predictions": run.predictions, "jacobians": run.jacobians}
         for kind, (states, values) in calls.items():
             if len(states):
                 groups[f"/trail/{kind}"] = group(kind, {"states": states, "values": values})
@@ -125,7 +125,7 @@ def read_posterior(groups: Groups) -> Posterior:
         searched=draws.attrs["searched"],
         calls=int(draws.attrs["calls"]),
         failed_share=float(draws.attrs["failed_share"]),
-        trail=_read_trail(groups),
+        checkpoint=_read_checkpoint(groups),
     )
     posterior.log_evidence = float(draws.attrs["log_evidence"])
     posterior.emulator = _read_emulator(groups["/emulator"]) if "/emulator" in groups else None
@@ -147,11 +147,11 @@ def _read_calls(stored: xr.Dataset | None) -> Calls:
     return Calls(stored["states"].values, stored["values"].values) if stored and "states" in stored else NO_CALLS
 
 
-def _read_trail(groups: Groups) -> Trail | None:
+def _read_checkpoint(groups: Groups) -> Checkpoint | None:
     if "/trail" not in groups:
         return None
     # Format 1 kept only hashes of the states, under /calls. They cannot be looked up, so `resume` uses the draws.
     predictions, jacobians = (_read_calls(groups.get(f"/trail/{kind}")) for kind in ("predictions", "jacobians"))
     stored = groups["/trail"]
     expensive = bool(stored.attrs.get("expensive", False))
-    return Trail(int(stored.attrs["seed"]), stored["start"].values[None], predictions, jacobians, expensive)
+    return Checkpoint(int(stored.attrs["seed"]), stored["start"].values[None], predictions, jacobians, expensive)

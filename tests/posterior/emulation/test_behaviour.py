@@ -45,7 +45,7 @@ def test_the_result_says_so_also_when_it_is_loaded(tmp_path):
     assert [mode.weight for mode in result.modes] == approx([0.955803, 0.044197], abs=0.01)
     iv.save(result, tmp_path / "square.nc")
     loaded = iv.load(tmp_path / "square.nc")
-    assert "An emulator" in str(result) and str(loaded) == str(result) and loaded.trail.expensive
+    assert "An emulator" in str(result) and str(loaded) == str(result) and loaded.checkpoint.expensive
     # With so flat a prior, the prediction is the measurement within its noise.
     assert np.ravel(loaded.predict(max_calls=0).interval(0.95)) == approx([8.5, 10.46], abs=0.12)
 

@@ -13,9 +13,9 @@ from ...gaussian.rodgers import FactoredCovariance
 from ...model.protocol import BudgetExhausted
 from ...sampling.sample import Sample
 from ...solver.objective import Objective
+from ..checkpoint import NO_CALLS, Calls
 from ..examine import Examination
 from ..result import Posterior
-from ..trail import NO_CALLS, Calls
 from .call_log import CallLog
 from .record import Emulation
 from .rounds import Rounds

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..trail import NO_CALLS, Calls
+from ..checkpoint import NO_CALLS, Calls
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ from ..model.protocol import Evaluator, Failures, Inputs, Wrapper
 from ..solver.objective import Objective
 
 #: The most numbers of each kind of call that a result keeps (64 MB), and that a checkpoint does (1 GB).
-TRAIL_CAPACITY, CHECKPOINT_CAPACITY = 2**23, 2**27
+RESULT_CAPACITY, FILE_CAPACITY = 2**23, 2**27
 _FORMAT, _VERSION = "inversa checkpoint", 2
 _PREDICTIONS, _JACOBIANS, _CHOICE = 0, 1, 2
 
@@ -37,7 +37,7 @@ class Calls(NamedTuple):
 NO_CALLS = Calls(np.empty((0, 0)), np.empty((0, 0)))
 
 
-class Trail(NamedTuple):
+class Checkpoint(NamedTuple):
     """A run's seed, its start in u, its calls, and whether it took the model to be expensive."""
 
     seed: int
@@ -52,13 +52,13 @@ class Trail(NamedTuple):
             if len(states):
                 table.add(states, inputs, values)
 
-    def with_calls_of(self, cache: EvaluationCache) -> "Trail":
-        """The trail with what a cache holds."""
+    def with_calls_of(self, cache: EvaluationCache) -> "Checkpoint":
+        """The checkpoint with what a cache holds."""
         predictions, jacobians = (Calls(*table.arrays()[::2]) for table in (cache.predictions, cache.jacobians))
         return self._replace(predictions=predictions, jacobians=jacobians)
 
 
-class Checkpoint(Wrapper):
+class CheckpointFile(Wrapper):
     """Appends each answer of the model to a file as soon as it is there.
 
     The file is a series of NumPy arrays: a header in JSON, and then for each batch its kind, states and values. The
@@ -69,27 +69,27 @@ class Checkpoint(Wrapper):
         super().__init__(evaluator)
         self._path = path
 
-    def open(self, objective: Objective, trail: Trail) -> Trail:
-        """The trail in the file, if it exists and is of this model and measurement. Else start it with this trail."""
+    def open(self, objective: Objective, checkpoint: Checkpoint) -> Checkpoint:
+        """What the file holds, if it exists and is of this model and measurement. Else start it with this."""
         data, space = objective.data, objective.space
         parts = data.y, data.present, data.scale, space.offset, space.lower, space.upper
         digest = xxhash.xxh3_64_hexdigest(b"".join(np.asarray(part, float).tobytes() for part in parts))
         if self._path.exists():
-            header, trail = self._read()
-            if header["digest"] != digest or not _same_model(objective, trail.predictions):
+            header, checkpoint = self._read()
+            if header["digest"] != digest or not _same_model(objective, checkpoint.predictions):
                 raise StoreMismatchError(
                     f"The checkpoint {self._path} is of another model, problem, measurement or inputs. "
                     "Delete it to start anew."
                 )
-            return trail
+            return checkpoint
         if not self._path.parent.is_dir():
             raise InputError(f"`checkpoint` must name a file in a folder that exists, but it is {self._path}.")
         header = {"format": _FORMAT, "version": _VERSION, "digest": digest}
         with replacing(self._path) as draft, open(draft, "wb") as file:
-            np.save(file, json.dumps(header | {"seed": trail.seed, "start": trail.start.tolist()}))
-        self._append(_PREDICTIONS, *trail.predictions)
-        self._append(_JACOBIANS, *trail.jacobians)
-        return trail
+            np.save(file, json.dumps(header | {"seed": checkpoint.seed, "start": checkpoint.start.tolist()}))
+        self._append(_PREDICTIONS, *checkpoint.predictions)
+        self._append(_JACOBIANS, *checkpoint.jacobians)
+        return checkpoint
 
     def predict(self, x: Array, inputs: Inputs, max_calls: float = math.inf) -> tuple[Array, Failures]:
         answer = self.evaluator.predict(x.copy(), inputs, max_calls)
@@ -111,11 +111,11 @@ class Checkpoint(Wrapper):
 
     def _append(self, kind: int, states: Array, values: Array) -> None:
         with self._path.open("ab") as file:
-            for array in (kind, states, values) if len(states) and file.tell() < 8 * CHECKPOINT_CAPACITY else ():
+            for array in (kind, states, values) if len(states) and file.tell() < 8 * FILE_CAPACITY else ():
                 np.save(file, array)
 
-    def _read(self) -> tuple[dict[str, Any], Trail]:
-        """The header and the trail. A last batch that was cut off as it was written is removed."""
+    def _read(self) -> tuple[dict[str, Any], Checkpoint]:
+        """The header and the checkpoint. A last batch that was cut off as it was written is removed."""
         batches: list[list[Calls]] = [[], [], []]
         try:
             with self._path.open("r+b") as file:
@@ -136,7 +136,7 @@ class Checkpoint(Wrapper):
             Calls(*map(np.concatenate, zip(*each, strict=True))) if each else NO_CALLS for each in batches
         )
         expensive = bool(choices.values[-1]) if len(choices.values) else None
-        return header, Trail(header["seed"], np.array(header["start"]), predictions, jacobians, expensive)
+        return header, Checkpoint(header["seed"], np.array(header["start"]), predictions, jacobians, expensive)
 
 
 def _same_model(objective: Objective, recorded: Calls) -> bool:
