@@ -4,7 +4,8 @@ import numpy as np
 
 from ..arrays import Array
 from ..gaussian.estimate import Estimate
-from ..posterior.batched_check import LEVELS, BatchedCheck
+from ..posterior.batched_check import BatchedCheck
+from ..posterior.moments import LEVELS
 from ..posterior.result import Posterior
 from ..problem.layout import Layout
 from ..store.schema import Column, Columns

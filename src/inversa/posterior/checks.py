@@ -2,21 +2,67 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
 from ..arrays import Array
-from ..gaussian.retrieval import Retrieval
+from ..gaussian.estimate import Estimate
 from ..model.derived import derived_values
-from ..problem.layout import shortest
+from ..problem.layout import Layout, shortest
 from ..sampling.sample import Sample
+from ..solver.objective import Objective
 from .thresholds import LIMITS
 
 IDEAL = np.array([0.0, 1.0, 0.95])[:, None]
 # The sd of one Gaussian draw's part in each measure.
 GAUSSIAN_SDS = np.sqrt([1.0, 0.5, 0.95 * 0.05])[:, None]
-_HALF_INTERVAL = ndtri(0.975)
+HALF_INTERVAL = ndtri(0.975)
+
+
+class GaussianAnswer(NamedTuple):
+    """The means and sds (k, e) of the state and the derived quantities, on the scale on which they are judged."""
+
+    layout: Layout
+    centre: Array
+    sd: Array
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "GaussianAnswer":
+        centre = np.hstack([estimate.space.reported(estimate.z)[:, : estimate.n], estimate.derived[0]])
+        sd = np.hstack([(estimate.unknowns_sd / estimate.slope)[:, : estimate.n], estimate.derived_sd])
+        return cls(estimate.layout, centre, sd)
+
+    def take(self, rows: Array) -> "GaussianAnswer":
+        return GaussianAnswer(self.layout, self.centre[rows], self.sd[rows])
+
+    @property
+    def unit(self) -> Array:
+        """The sd. A quantity without one is measured in a unit far above rounding, and must not move by that much."""
+        return np.maximum(self.sd, 1e-10 * np.abs(self.centre) + 1e-150)
+
+    def standardised(self, objective: Objective, u: Array) -> Array:
+        """(k, e, j) the quantities at points u (k, j, size) of an objective's members, in units from the centre."""
+        z = objective.space.working(u, None if objective.data.offset is None else objective.data.offset[:, None])
+        values = judged_values(objective, self.layout, z.reshape(-1, z.shape[2])).reshape(*u.shape[:2], -1)
+        return (shortest(values - self.centre[:, None], self.layout.period) / self.unit[:, None]).mT
+
+
+def judged_values(objective: Objective, layout: Layout, z: Array) -> Array:
+    """(j k, e) the state as it is judged, and the derived quantities, at j points z for each member."""
+    problem, state = objective.problem, objective.space.reported(z)[:, : objective.problem.state.size]
+    if not problem.derive:
+        return state
+    inputs = objective.inputs(len(z) // len(objective.soundings))
+    return np.hstack([state, derived_values(problem, layout, objective.space.natural(z), inputs)])
+
+
+def judged_changes(estimate: Estimate, moves: Array) -> Array:
+    """(k, j, e) the first-order change in `judged_values` for moves in u (k, j, size)."""
+    changes = estimate.in_units(moves)
+    state = (changes / estimate.slope[:, None])[..., : estimate.n]
+    return np.concatenate([state, changes @ estimate.derived[1]], axis=2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,19 +128,13 @@ class Checks:
 class Checker:
     """Evaluates the quantities at a sample's points, and checks a retrieval against them."""
 
-    def __init__(self, gaussian: Retrieval) -> None:
-        self._estimate = estimate = gaussian.estimate
-        self._space, self._offset = estimate.space, estimate.data.offset
-        n, mode = estimate.n, estimate.z[0]
-        state_root = estimate.root[0] / estimate.slope[0]
-        self._mean = np.r_[self._space.reported(mode)[:n], estimate.derived[0][0]]
-        self._sd = np.r_[estimate.unknowns_sd[0, :n] / estimate.slope[0, :n], estimate.derived_sd[0]]
+    def __init__(self, objective: Objective, estimate: Estimate) -> None:
+        self._objective, self._estimate, space, root = objective, estimate, estimate.space, estimate.cov_root.root
+        _, (self._mean,), (self._sd,) = GaussianAnswer.of(estimate)
         # How each quantity changes along the Gaussian's axes, in its own sds.
-        self._slopes = np.hstack([state_root[:, :n], estimate.root_with_derived[0, :, n:]]) / np.where(
-            self._sd > 0, self._sd, 1
-        )
-        room = np.minimum(mode - self._space.lower, self._space.upper - mode)
-        spread = np.linalg.norm(self._space.apply_root(estimate.cov_root.root[0]), axis=0)
+        self._slopes = judged_changes(estimate, root)[0] / np.where(self._sd > 0, self._sd, 1)
+        room = np.minimum(estimate.z - space.lower, space.upper - estimate.z)
+        spread = np.linalg.norm(space.apply_root(root[0]), axis=0)
         self._unbounded = bool((room >= 4 * spread).all()) and not estimate.cov_root.null.any()
         self._latest: tuple[Sample, Array, Checks] | None = None
 
@@ -112,17 +152,11 @@ class Checker:
 
     def _evaluate(self, sample: Sample) -> tuple[Array, Checks]:
         if self._latest is None or self._latest[0].u is not sample.u:
-            estimate = self._estimate
-            z = self._space.working(sample.u, self._offset)
-            values = self._space.reported(z)[:, : estimate.n]
-            if (period := estimate.problem.state.period).any():
-                values = np.where(
-                    period, self._mean[: estimate.n] + shortest(values - self._mean[: estimate.n], period), values
-                )
-            if estimate.problem.derive:
-                x, inputs = self._space.natural(z), estimate.data.inputs
-                values = np.hstack([values, derived_values(estimate.problem, estimate.layout, x, inputs)])
-            checks = compared(sample, values, self._mean, self._sd, estimate.layout.logarithmic, self._control(sample))
+            layout = self._estimate.layout
+            values = judged_values(self._objective, layout, self._objective.working(sample.u))
+            if layout.period.any():
+                values = np.where(layout.period, self._mean + shortest(values - self._mean, layout.period), values)
+            checks = compared(sample, values, self._mean, self._sd, layout.logarithmic, self._control(sample))
             self._latest = sample, values, checks
         return self._latest[1:]
 
@@ -174,7 +208,7 @@ def compared(
 
 def _statistics(standard: Array) -> Array:
     """(k, 3 n) values in Gaussian sds, their squares, and whether they lie in the 95% interval."""
-    return np.hstack([standard, standard**2, np.abs(standard) < _HALF_INTERVAL])
+    return np.hstack([standard, standard**2, np.abs(standard) < HALF_INTERVAL])
 
 
 def _measures(sample: Sample, estimates: Array, influence: Array) -> tuple[Array, Array]:

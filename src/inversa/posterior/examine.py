@@ -112,7 +112,7 @@ class Examination:
         self._max_calls = getattr(objective.evaluator, "max_calls", math.inf)
         seeds = np.random.SeedSequence(int(seed))
         with np.errstate(all="ignore"):
-            self._checker, target = Checker(gaussian), Target(objective, gaussian.estimate)
+            self._checker, target = Checker(objective, gaussian.estimate), Target(objective, gaussian.estimate)
         rng = np.random.default_rng(seeds.spawn(1)[0])
         self.exploration = Exploration(target, rng, gaussian.estimate, self._max_calls, thorough)
         acceptance = Acceptance(

@@ -6,12 +6,14 @@ import numpy as np
 
 from ...arrays import Array, rows_at
 from ...posterior.batched_check import sounding_seeds
+from ...posterior.checks import GaussianAnswer
+from ...posterior.moments import Moments, WeightedDraws, summarise
 from ...problem.layout import shortest
 from ...sampling.mixture import sobol_normals
+from ...sampling.sample import normalised
 from ..arrowhead import Arrowhead
 from ..prior import CoupledPrior
 from ..search import JointMode
-from .moments import Moments, Standardised, summarise
 from .sites import SiteChanges, matching
 from .tilted import Approximation
 
@@ -128,8 +130,7 @@ class Propagation:
         precision = prior.precision(self._mode.coupled, reported=True).corner + self._precision[-1, c:, c:]
         logs = (np.vecdot(move, 2 * gradient + move @ precision) - space.penalty(mode + move)) / 2
         logs = np.where(space.inside(mode + move, prior.offsets[1]), logs, -np.inf)
-        weights = np.exp(logs - logs.max())
-        return w, mode + move, weights / weights.sum()
+        return w, mode + move, normalised(logs)
 
     def _prior_change(self) -> tuple[Array, Array]:
         w, _, weights = self._shared_draws()
@@ -154,7 +155,8 @@ class Propagation:
         Where they are not the Gaussian's, a `scan` gives the shape of each marginal, if it agrees on the mean.
         """
         shared, (_, u, weights) = self._prior.partition.shared, self._shared_draws()
-        unit = np.maximum(sd, 1e-10 * np.abs(centre) + 1e-150)
+        answer = GaussianAnswer(shared.layout, centre[None], sd[None])
+        (unit,) = answer.unit
         values = shortest(
             shared.space.reported(shared.space.working(u, self._prior.offsets[1])) - centre, shared.layout.period
         )
@@ -169,8 +171,7 @@ class Propagation:
                     # Each draw keeps its rank, and with it the correlations.
                     order = values[:, i].argsort()
                     values[order, i] = np.interp(weights[order].cumsum() - weights[order] / 2, density.cumsum(), grid)
-        sample = Standardised((values / unit).T.reshape(1, len(sd), -1, 2), weights.reshape(1, 1, -1, 2), None)
-        rows = centre[None], unit[None], (sd < unit)[None], np.ones((1, len(sd)), bool)
+        pairs = WeightedDraws((values / unit).T.reshape(1, len(sd), -1, 2).mT, weights.reshape(1, 1, -1, 2).mT)
         cov = np.atleast_2d(np.cov((values / unit).T, aweights=weights)) + 1e-30 * np.eye(len(sd))
         correlation = cov / np.sqrt(np.outer(cov.diagonal(), cov.diagonal()))
-        return summarise(sample, shared.layout, *rows, self.change[-1] / 2)[0], correlation
+        return summarise(pairs, answer, many=True, bias=self.change[-1] / 2)[0], correlation

@@ -11,6 +11,7 @@ from ...arrays import Array
 from ...model.budget import CallBudget
 from ...posterior.batched_check import costs_at
 from ...posterior.examine import examine
+from ...posterior.moments import antithetic
 from ...posterior.thresholds import DEFAULT_BUDGET
 from ...sampling.sample import resample
 from ...solver.linearisation import linearise
@@ -25,8 +26,6 @@ from ..reduction import holding
 STAGES = (16, 0.02), (128, 0.45), (1024, 1.6), (8192, 6.0)
 # Weights that one draw in ten carries will not even out, and the samplers of `infer` do better.
 _HOPELESS = 3.0
-# This share of the draws is widened, to see the tails.
-_WIDE_SHARE = 0.25
 # Arrays of this many numbers stay in the cache.
 _BLOCK = 2**18
 
@@ -196,12 +195,7 @@ def _design(seeds: Array, size: int, count: int) -> tuple[Array, Array]:
     """
     points, factors = _sobol(size, count // 2)
     shifts = (seeds.astype(np.uint64)[:, None] * factors >> 11) * 2.0**-53
-    w, width = ndtri(((points + shifts[:, None]) % 1).clip(1e-12)), 1 + 2 / np.sqrt(size)
-    w[:, : int(_WIDE_SHARE * len(points))] *= width
-    w = np.concatenate([w, -w], axis=1)
-    wide = np.exp(np.vecdot(w, w) * (1 - width**-2) / 2 - size * np.log(width))
-    weights = 1 / (1 - _WIDE_SHARE + _WIDE_SHARE * wide)
-    return w, weights / weights.sum(axis=1, keepdims=True)
+    return antithetic(ndtri(((points + shifts[:, None]) % 1).clip(1e-12)))
 
 
 @lru_cache(maxsize=len(STAGES))

@@ -17,7 +17,7 @@ from ...problem.layout import Layout, shortest
 from ...sampling.sample import Sample
 from ...solver.derivatives import jacobian
 from ...solver.objective import Objective
-from ..batched_check import reported_values
+from ..checks import judged_values
 
 #: The most that a mean may move in sds, or an sd relatively, with two standard errors added.
 LIMIT = 0.2
@@ -153,7 +153,7 @@ class Certificate:
         return objective.likelihood.whiten(self.outputs - outputs, spread, objective.data)
 
     def _quantities(self, u: Array) -> Array:
-        return reported_values(self._emulated, self._layout, self._emulated.working(u))
+        return judged_values(self._emulated, self._layout, self._emulated.working(u))
 
     def _effect_of_moves(self) -> Effect:
         objective, space, u = self._emulated, self._emulated.space, self.u
