@@ -22,4 +22,4 @@ class ConvergenceWarning(InversaWarning):
 
 
 class ReliabilityWarning(InversaWarning):
-    """A sampled posterior did not pass its own checks. The result holds the reason."""
+    """A sampled posterior did not pass its own checks, or a joint mode is biased. The result holds the reason."""

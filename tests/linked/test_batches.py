@@ -259,6 +259,7 @@ def test_a_dask_cluster_gives_the_same():
         assert_same(shared(measured(6), workers=None, client=client), shared(measured(6)))
 
 
+@pytest.mark.filterwarnings("ignore:The joint mode is biased")
 def test_the_day_of_radiometer_soundings():
     ys, truth = radiometer_day.simulate(24)
     day = radiometer_day.retrieve_day(ys, workers=0)

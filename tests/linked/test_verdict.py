@@ -42,6 +42,7 @@ def assert_verdict(batch, gaussian, name, grid, weights):
     assert not (passed & (off > 1.3)).any() and (passed | (off > 0.5)).all()
 
 
+@pytest.mark.filterwarnings("ignore:The joint mode is biased")
 @pytest.mark.parametrize(
     ("function", "own", "common", "count", "truth", "sd", "ends"),
     [

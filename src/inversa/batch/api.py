@@ -79,7 +79,9 @@ def retrieve_many(
         `<name>` and `<name>_sd` for each block and derived quantity, `converged`, `status`, `reason`, `cost`,
         `p_value`, `poor_fit` and `dofs`, along `sounding` or the leading dimensions of a labelled `ys`. A sounding that
         did not converge holds NaN, and there is one `ConvergenceWarning`. The attribute `summary` has the counts.
-        With `shared` or `linked` there is also the `log_evidence` of the whole batch.
+        With `shared` or `linked` the answer is the joint mode. There is then also the `log_evidence` of the whole
+        batch, and the `<name>_mode_bias` of those blocks. If one is over half its sd, `biased` is true and there is a
+        `ReliabilityWarning`: `infer_many` has no such bias.
 
     Raises:
         StoreMismatchError: If `store` holds anything but this run. It is left as it is.

@@ -18,7 +18,7 @@ from ..display import listed
 from ..errors import InputError, UndefinedError
 from ..gaussian.dataset import build_dataset
 from ..limits import require_memory
-from ..linked.errors import linked_variance
+from ..linked.errors import linked_variance, warn_of_bias
 from ..problem.layout import shortest
 from ..solver.status import has_answer
 from .groupings import Grouping, along_soundings, groupings
@@ -59,6 +59,7 @@ def average(
         `linked` batch `<name>_linked_sd`, in quadrature. `count` and `poor_fits` are numbers of soundings.
     """
     quantity, found = _Quantity(batch, name), groupings(batch, by)
+    warn_of_bias(batch, stacklevel=2)
     count = prod(len(grouping.labels) for grouping in found)
     require_memory(8 * count * quantity.size, f"The means of {count:,} groups", "Give fewer or wider bins.")
     x, sd = quantity.read(name), quantity.read(f"{name}_sd")

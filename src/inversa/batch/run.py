@@ -18,6 +18,7 @@ from ..display import listed
 from ..errors import InputError
 from ..gaussian.retrieval import poor_fits
 from ..limits import require_address_space
+from ..linked.errors import bias_finding, warn_of_bias
 from ..problem.chunk import Chunk
 from ..processes.executor import Task
 from ..progress import Progress
@@ -80,7 +81,9 @@ def run_batch(job: Job, soundings: Soundings, options: RunOptions) -> xr.Dataset
             raise
         counts = StatusCounts(run.schema, run.sink.read)
     counts.warn(stacklevel=3)
-    return run.sink.dataset().assign_attrs(summary=counts.summary())
+    batch = run.sink.dataset()
+    warn_of_bias(batch, stacklevel=3)
+    return batch.assign_attrs(summary=f"{counts.summary()} {bias_finding(batch)}".rstrip())
 
 
 class Run:
@@ -92,7 +95,7 @@ class Run:
     """
 
     def __init__(self, job: Job, soundings: Soundings, options: RunOptions) -> None:
-        self.job, self.soundings, self._options = job, soundings, options
+        self.job, self.soundings, self.options = job, soundings, options
         self.rows, self.confirmed = np.arange(soundings.count), False
         self._executor: Executor | None = None
         self._slow: list[str] = []
@@ -115,7 +118,7 @@ class Run:
             drop_if_changed(job.problem)
         if isinstance(sink, BatchStore) and sink.earlier:
             outdated = sink.earlier["inversa_format_version"] == 1
-            self.rows = migrate(self, sink) if outdated else left_to_do(self, sink, self._options.recheck)
+            self.rows = migrate(self, sink) if outdated else left_to_do(self, sink, self.options.recheck)
             self.confirmed = bool(self.statuses()[1].any())
         if len(self.rows):
             job.prepare(self)
@@ -142,7 +145,7 @@ class Run:
         function: Callable[..., Any],
         rows: Array | None = None,
         arguments: Callable[[Array], tuple[Any, ...]] = lambda rows: (),
-        title: str = "preparing",
+        title: str | None = "preparing",
         *,
         waits: bool = True,
     ) -> Iterator[Done]:
@@ -152,7 +155,7 @@ class Run:
             function: One that a worker can import.
             rows: The numbers of the soundings, in rising order. By default, all.
             arguments: Is called here, with the numbers of each group.
-            title: What the progress calls it.
+            title: What the progress calls it, or None to show none.
             waits: Whether to wait for a sounding that seems to hang. If not, its value is `TIMED_OUT`.
         """
         rows = np.arange(self.soundings.count) if rows is None else np.asarray(rows)
@@ -162,7 +165,7 @@ class Run:
         def submit(rows: Array) -> Task:
             return self.executor.submit(timed, function, self.chunk(rows), *arguments(rows))
 
-        with Progress(title, "soundings", len(rows), show=self._options.progress) as progress:
+        with Progress(title or "", "soundings", len(rows), show=self.options.progress and bool(title)) as progress:
             done = 0
             for finished in self._dispatch(self._scheduler(rows), submit, progress, waits):
                 yield from finished
@@ -178,7 +181,7 @@ class Run:
     def executor(self) -> Executor:
         """The workers, which are started when they are first needed."""
         if self._executor is None:
-            options, count = self._options, self.soundings.count
+            options, count = self.options, self.soundings.count
             workers, stoppable = options.workers if self.job.needs_workers else 0, options.timeout is not None
             self._executor = open_executor(self.job, count, options.client, workers, stoppable=stoppable)
         return self._executor
@@ -190,7 +193,7 @@ class Run:
     def _dispatch(
         self, scheduler: Scheduler, submit: Callable[[Array], Task], progress: Progress, waits: bool = True
     ) -> Dispatcher:
-        timeout = self._options.timeout
+        timeout = self.options.timeout
 
         def name_slow(row: int, seconds: float) -> None:
             self._slow.append(name := self.schema.name_of(row))
@@ -208,7 +211,7 @@ class Run:
             return self.executor.submit(timed, type(job).run, chunk._replace(values=chunk.values | job.arguments(rows)))
 
         done, failed, described = count - len(self.rows), 0, not (job.shared or job.attrs)
-        with Progress(job.title, "soundings", count, done=done, show=self._options.progress) as progress:
+        with Progress(job.title, "soundings", count, done=done, show=self.options.progress) as progress:
             scheduler = self._scheduler(self.rows)
             batches = (list(map(self._as_outcome, each)) for each in self._dispatch(scheduler, submit, progress))
             checked = if_same_here(self, batches)

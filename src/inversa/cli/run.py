@@ -12,6 +12,7 @@ import xarray as xr
 from ..arrays import Array
 from ..display import MOST_ROWS, counted, listed, plus_minus
 from ..errors import InversaWarning
+from ..linked.errors import bias_finding
 from ..plot.soundings import POOR, Batch
 from ..report import write_report
 from .console import Exit, tell
@@ -54,6 +55,8 @@ def main(options: Namespace, out: TextIO) -> Exit:
 
         if options.json:
             write_json(results, out)
+            if finding := bias_finding(results):
+                tell(finding)
         else:
             lines = [results.attrs["summary"], *_shared_values(results, file)] if single is None else [f"{single}\n"]
             print(*lines, sep="\n", file=out, flush=True)

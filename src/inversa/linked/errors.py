@@ -1,8 +1,26 @@
-"""The error of a sum over soundings whose errors are correlated along a chain."""
+"""The errors that a joint batch's soundings have in common: its bias, and those correlated along a chain."""
+
+import warnings
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..arrays import Array
+from ..errors import ReliabilityWarning
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+def bias_finding(batch: "xr.Dataset") -> str:
+    """What a batch says of the bias of its joint mode, or nothing if it has none that matters."""
+    return batch["biased"].attrs.get("comment", "") if "biased" in batch else ""
+
+
+def warn_of_bias(batch: "xr.Dataset", stacklevel: int) -> None:
+    """Give that finding as a warning."""
+    if finding := bias_finding(batch):
+        warnings.warn(finding, ReliabilityWarning, stacklevel + 1)
 
 
 def linked_variance(nodes: Array, correlation: Array, loadings: Array, groups: Array, count: int) -> Array:

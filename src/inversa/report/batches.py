@@ -13,6 +13,7 @@ from ..arrays import Array
 from ..display import Table, counted, listed, plus_minus, rounded, span, with_units
 from ..gaussian.quantity import described
 from ..gaussian.retrieval import POOR_FIT
+from ..linked.errors import bias_finding
 from ..plot.batches import SINGLY
 from ..plot.places import is_time
 from ..plot.soundings import FILLED, NOT_GAUSSIAN, POOR, Batch, about_circular_mean
@@ -57,15 +58,17 @@ def batch_account(soundings: xr.Dataset) -> Account:
         sections.append(Section("Quality", (), _quality_pictures(batch)))
     if total <= _MOST_LISTED:
         sections.append(Section("Each sounding", [_listing(batch, leading)]))
-    cards = [
-        Card(name, [value], units, "Shared by all soundings") for name, value, units in _shared_rows(batch, SHORT)
-    ][:MOST_CARDS]
+    bias = bias_finding(batch.data).replace("`", "")
+    remark = "Shared by all soundings" + ". Do not quote it: the joint mode is biased" * bool(bias)
+    cards = [Card(name, [value], units, remark) for name, value, units in _shared_rows(batch, SHORT)][:MOST_CARDS]
     cards += [
         Card(f"median of {name}", [median], units, f"90% of soundings within {central}. Typical sd {sd}")
         for name, median, central, sd, units in (spreads[name] for name in leading if name in spreads)
     ]
     headline = f"{good:,} of {counted(total, 'sounding')} {'has' if good == 1 else 'have'} an answer."
     tone, reasons = _judgement(batch)
+    if bias:
+        return Account("bad", "These answers are biased: do not quote them.", [bias, *reasons], cards, sections)
     return Account(tone, headline, reasons, cards, sections)
 
 

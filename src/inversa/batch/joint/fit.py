@@ -13,17 +13,20 @@ from ...errors import UndefinedError
 from ...gaussian.dataset import coordinates, variables
 from ...limits import require_memory
 from ...linked.arrowhead import Marginals
+from ...linked.bias import estimate_bias
 from ...linked.prior import CoupledPrior
 from ...linked.reduction import Terms
 from ...linked.search import JointMode, Search
+from ...problem.layout import Layout
 from ...solver.status import Status
 from ...store.fingerprint import Digest
 from ...store.schema import Columns
 from ..resume import reopen
 from ..retrieval import RetrievalJob
 from ..run import Run
+from .bias import bias_names, bias_variables, excess_pass
 from .job import JointJob
-from .passes import Passes
+from .passes import Passes, PassProgress
 
 # A large batch finds its shared unknowns roughly on this share of its soundings, in a few runs from all over it.
 _PILOT_SHARE, _LEAST_PILOT, _PILOT_RUNS = 1 / 40, 64, 4
@@ -38,12 +41,14 @@ _SHARED_PAIR = ("shared_element", "shared_element_2")
 class JointFit:
     """The joint mode of a batch, from the prior of its coupled unknowns and their start."""
 
+    progress: PassProgress
     passes: Passes
     mode: JointMode
     marginals: Marginals
 
     def __init__(self, prior: CoupledPrior, start: Array) -> None:
         self.prior, self.start = prior, start
+        self._coupled = Layout(prior.partition.linked.blocks + prior.partition.shared.blocks)
 
     def options(self) -> dict[str, Any]:
         """What is shared and linked, for the dataset and for the fingerprint of its store."""
@@ -53,9 +58,17 @@ class JointFit:
     def solve(self, job: JointJob, run: Run) -> dict[str, xr.Variable]:
         """Find the mode, and return the variables that do not lie along the soundings."""
         self._require_memory(run.soundings.count)
+        with PassProgress(run) as self.progress:
+            self._find_mode(job, run)
+            with np.errstate(all="ignore"):
+                self.marginals = self.mode.precision.marginals()
+                found = self.examine(run) | self._whole_batch()
+        return {name: xr.Variable(*parts) for name, parts in found.items()}
+
+    def _find_mode(self, job: JointJob, run: Run) -> None:
         saved, checkpoint = run.saved, _Checkpoint(run)
         start = saved["coupled"] if saved else self._pilot(job, run)
-        self.passes = Passes(run, np.arange(run.soundings.count), "solving together")
+        self.passes = Passes(run, np.arange(run.soundings.count), self.progress)
         self.passes.watch = partial(checkpoint, start)
         search = Search(self.prior, self.passes, job.settings, lambda point: checkpoint(point.u, point.terms))
         self.mode = mode = search.run(start, saved.get("local"))
@@ -67,10 +80,6 @@ class JointFit:
             if not (same and mode.precision.quadratic(mode.coupled - start) < _UNMOVED**2):
                 _reopen_all(job, run)
             checkpoint.save(mode.coupled, mode.local, mode.statuses, finished=mode.statuses)
-        with np.errstate(all="ignore"):
-            self.marginals = mode.precision.marginals()
-            self.examine(run)
-            return self._whole_batch()
 
     def _require_memory(self, count: int) -> None:
         partition = self.prior.partition
@@ -83,10 +92,13 @@ class JointFit:
         """The names of the variables of the whole batch, and their coordinates."""
         layout = self.prior.partition.shared.layout
         names = [*_OF_THE_BATCH, *(block.name + suffix for block in layout for suffix in ("", "_sd"))]
-        return names, coordinates(layout) | dict.fromkeys(_SHARED_PAIR, layout.elements) if layout.size else {}
+        pairs = dict.fromkeys(_SHARED_PAIR, layout.elements) if layout.size else {}
+        return names + bias_names(self._coupled), coordinates(self._coupled) | pairs
 
-    def examine(self, run: Run) -> None:
-        """Go on from the mode, if more than the Gaussian answer is wanted."""
+    def examine(self, run: Run) -> dict[str, Any]:
+        """Find out how far the mode can be trusted, and return the variables that say so."""
+        bias = estimate_bias(self.prior, self.mode, self.marginals, partial(excess_pass, self.passes))
+        return bias_variables(self._coupled, bias)
 
     def pilot_rows(self, count: int) -> Array | None:
         """A few runs of soundings from all over a large batch without links, which give its shared unknowns roughly."""
@@ -100,7 +112,7 @@ class JointFit:
         if (rows := self.pilot_rows(run.soundings.count)) is not None:
             rough = job.settings._replace(tolerance=0.1, max_iterations=min(job.settings.max_iterations, 50))
             with suppress(UndefinedError):
-                mode = Search(self.prior, Passes(run, rows, "solving a sample"), rough).run(self.start)
+                mode = Search(self.prior, Passes(run, rows, self.progress), rough).run(self.start)
                 if mode.status == Status.CONVERGED:
                     return mode.coupled
         return self.start
@@ -121,7 +133,7 @@ class JointFit:
             measured = np.bincount(series, statuses == Status.CONVERGED) > 0
             statuses[(statuses == Status.NO_DATA) & measured[series]] = Status.FILLED
 
-    def _whole_batch(self) -> dict[str, xr.Variable]:
+    def _whole_batch(self) -> dict[str, Any]:
         """The variables that do not lie along the soundings."""
         prior, mode, marginals = self.prior, self.mode, self.marginals
         known = 1.0 if mode.status == Status.CONVERGED else np.nan
@@ -137,7 +149,7 @@ class JointFit:
             correlation = np.pad(marginals.correlation, ((0, 1), (0, 0), (0, 0)))
             attrs = {"long_name": "correlation of each link_mode with those of the next node"}
             found["link_correlation"] = ("link_node", "link_mode", "link_mode_2"), correlation, attrs
-        return {name: xr.Variable(*parts) for name, parts in found.items()}
+        return found
 
     def shared_values(self, z: Array, errors: Array) -> dict[str, Any]:
         """The variables of the shared unknowns, from their mode (1, ·) and their errors in x along each shared mode."""

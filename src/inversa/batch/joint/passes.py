@@ -10,6 +10,7 @@ from ...arrays import Array
 from ...linked.reduction import ReductionRequest, Sums, Terms, blank_sums, blank_terms, reduce
 from ...problem.chunk import Chunk, prepare
 from ...problem.likelihood import Measurements
+from ...progress import Progress
 from ...solver.objective import Accuracy, Objective
 from ...solver.status import Status
 from ..outcome import describe
@@ -22,6 +23,19 @@ if TYPE_CHECKING:
 _TASK_SECONDS = 0.05
 
 
+class PassProgress(Progress):
+    """The progress of all the passes of a joint fit, since there may be many short ones."""
+
+    def __init__(self, run: "Run") -> None:
+        super().__init__("solving together", "passes", show=run.options.progress)
+        self._passes = 0
+
+    def within_pass(self, done: int, total: int) -> None:
+        """Count the soundings of a pass that are done."""
+        self._passes += done == total
+        self.update(self._passes, f"{done:,} of {total:,} soundings in the next" if done < total else "")
+
+
 class Passes:
     """Some or all soundings of a run, as `linked.search` takes them. It numbers them by their place in `rows`.
 
@@ -31,8 +45,8 @@ class Passes:
         watch: Is shown the terms of the first pass as they come in.
     """
 
-    def __init__(self, run: "Run", rows: Array, title: str) -> None:
-        self._run, self._rows, self._title = run, rows, title
+    def __init__(self, run: "Run", rows: Array, progress: PassProgress) -> None:
+        self._run, self._rows, self._progress = run, rows, progress
         self.count, self._passes = len(rows), 0
         self.reasons: dict[int, str] = {}
         self.accuracies: dict[int, Accuracy] = {}
@@ -53,10 +67,10 @@ class Passes:
             own = self._rows.searchsorted(rows)
             return function, request(own), self.accuracies_of(own)
 
-        self._passes, began = self._passes + 1, time.perf_counter()
-        title = f"{self._title}, pass {self._passes}"
-        for rows, parts in self._run.map(_in_steps, self._rows[places], arguments, title):
-            own = self._rows.searchsorted(rows)
+        self._passes, began, done = self._passes + 1, time.perf_counter(), 0
+        for rows, parts in self._run.map(_in_steps, self._rows[places], arguments, title=None):
+            own, done = self._rows.searchsorted(rows), done + len(rows)
+            self._progress.within_pass(done, len(places))
             if isinstance(parts, Status):
                 self._lost[own] = parts
                 yield own, parts

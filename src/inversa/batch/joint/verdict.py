@@ -33,25 +33,27 @@ _MOST_SCANNED = 8
 class JointVerdict(JointFit):
     """A joint fit that goes on to the true moments of the coupled unknowns."""
 
-    def examine(self, run: Run) -> None:
+    def examine(self, run: Run) -> dict[str, Any]:
         count, self._run = run.soundings.count, run
         self._propagation = Propagation(self.prior, self.mode, run.job.options["seed"])
         # Why the shared moments cannot be trusted, and why each sounding's cannot.
         self._doubt, self._doubts, self._shared_ok = "", np.full(count, "", object), True
         if self.mode.status != Status.CONVERGED:
             self._doubt = self.mode.status.explanation
-            return
+            return {}
+        self.progress.title = "checking together"
         self._seek_coupled_modes()
         if not self._doubt:
             self._propagate()
         if self._doubt:
             self._doubts[:] = self._doubt
+        return {}
 
     def _search(
         self, prior: CoupledPrior, start: Array, local: Array | None = None, rows: Array | None = None
     ) -> JointMode | None:
         """A rough search on all soundings or some, which gives None if it fails."""
-        passes = Passes(self._run, np.arange(len(self._doubts)) if rows is None else rows, "exploring")
+        passes = Passes(self._run, np.arange(len(self._doubts)) if rows is None else rows, self.progress)
         with suppress(UndefinedError):
             found = Search(prior, passes, ROUGH).run(start, local)
             return found if found.status == Status.CONVERGED else None
@@ -77,7 +79,7 @@ class JointVerdict(JointFit):
 
     def _propagate(self) -> None:
         propagation, statuses, count = self._propagation, self.mode.statuses, len(self._doubts)
-        passes, used = Passes(self._run, np.arange(count), "checking together"), statuses == Status.CONVERGED
+        passes, used = Passes(self._run, np.arange(count), self.progress), statuses == Status.CONVERGED
         passes.accuracies, size = self.passes.accuracies, len(self.prior.partition.coupled)
 
         def gathered(function: Callable[..., Any], chosen: Array, blank: Any) -> Any:
