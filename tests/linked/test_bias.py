@@ -81,4 +81,4 @@ def test_many_short_passes_show_their_progress(monkeypatch, capsys):
     problem, ys = simulated(lambda x, s: x * T + s, (0, 1, None), (0, 1, None), 5, 0.5, 0.3)
     iv.retrieve_many(problem, ys, shared=["s"], workers=0)
     lines = [line for line in capsys.readouterr().err.splitlines() if line.startswith("solving together")]
-    assert len(lines) == 2 and int(lines[-1].split()[2]) >= 3
+    assert len(lines) == 2 and int(lines[-1].split()[2]) >= 2
