@@ -8,9 +8,9 @@ import numpy as np
 from ..arrays import Array, some
 from ..display import listed
 from ..errors import UndefinedError
+from ..solver.full_step import accelerate, is_slow
 from ..solver.gauss_newton import Settings
 from ..solver.status import Status
-from ..solver.trust_region import accelerate
 from .arrowhead import Arrowhead
 from .bounded import bounded_step
 from .cost import Iterate, JointCost, SoundingPasses
@@ -149,8 +149,8 @@ class Search:
 
         Where convergence is slow, a BFGS update makes up for the curvature that Gauss-Newton leaves out.
         """
-        if previous and 0.02 * previous.decrement < newton.decrement and previous.decrement < 4:
-            (step,), (promised,), (distance,) = accelerate(newton, previous)  # type: ignore[arg-type]
+        if previous and is_slow(newton, previous):
+            (step,), (promised,), (distance,) = accelerate(newton, previous)
             bounds = self._prior.bounds(point.u)
             if np.isfinite(promised) and (bounds.room + bounds.along(point.precision, step) > -_ON_BOUND).all():
                 return step, promised, distance

@@ -8,18 +8,15 @@ import numpy as np
 
 from ..arrays import Array, every, some
 from .broyden import broyden_steps, is_costly
+from .full_step import FIRST_STEP, KEPT_PROMISE, exceeds_own_size, propose
 from .linearisation import Linearisation, linearise
 from .objective import Objective
 from .status import Status
 from .step_limit import extrapolate, share_in_reach
-from .trust_region import LEAST_SIZE, accelerate, metric, search
+from .trust_region import metric, search
 
 # Distances to the mode, in posterior sds.
 _CLOSE, _CLOSE_ENOUGH, _COARSEST = 0.005, 0.05, 0.3
-# A full step is taken if it lowers the cost by this share of what it promised.
-_KEPT_PROMISE = 0.25
-# Convergence is slow if a step from a squared distance below the first leaves more than the second share of it.
-_NEAR, _SLOW = 4.0, 0.02
 
 
 class Settings(NamedTuple):
@@ -46,8 +43,7 @@ def descend(objective: Objective, point: Linearisation, settings: Settings, spen
     limit, slack = _limits(objective, point, settings)
     before: Any = 0 if spent is None else spent
     soonest = settings.max_iterations - (0 if spent is None else spent.max())
-    # Even a short first step is taken, so that a linear problem gets its exact answer.
-    bar = limit * (1e-6 if spent is None and soonest else 1.0)
+    bar = limit * (FIRST_STEP if spent is None and soonest else 1.0)
     previous: Linearisation | None = None
     stops: list[tuple[Array, Stop]] = []
 
@@ -55,7 +51,10 @@ def descend(objective: Objective, point: Linearisation, settings: Settings, spen
         point = point.safeguarded(objective)
         if settings.watch:
             settings.watch(point)
-        step, promised, distance = _propose(objective, point, previous if settings.damped else None, slack)
+        step, promised, distance = point.step, point.decrement, point.decrement
+        if previous and settings.damped:
+            offset = objective.data.offset if objective.space.bounded else None
+            step, promised, distance = propose(objective.space, offset, point, previous, slack)
         going = distance > bar
         if radius is not None:
             going &= radius > 0
@@ -76,7 +75,10 @@ def descend(objective: Objective, point: Linearisation, settings: Settings, spen
             radius, limit, slack, before = (_of(going, values) for values in (radius, limit, slack, before))
 
         previous, bar = point, limit
-        point, radius = _advance(objective, point, step, promised, slack, radius, settings.damped)
+        trial, outputs, ceiling = _trial(objective, point, step, promised, slack, settings.damped)
+        point = linearise(objective, trial, outputs, ceiling=ceiling)
+        if some(failed := np.isnan(np.vecdot(point.gradient, point.gradient))):
+            point, radius = _with_shorter_steps(objective, previous, point, failed, radius, settings.damped)
     return _gathered(stops)
 
 
@@ -85,10 +87,15 @@ def _of(members: Array, values: Any) -> Any:
     return values[members] if isinstance(values, np.ndarray) else values
 
 
+def tolerance_of(objective: Objective, settings: Settings) -> float:
+    """The distance from the mode that counts as arrived, in posterior sds, if the model is smooth."""
+    # After Broyden steps, the step falls short of the true distance by up to a third.
+    return settings.tolerance or (0.7 * _CLOSE_ENOUGH if is_costly(objective) else _CLOSE)
+
+
 def _limits(objective: Objective, point: Linearisation, settings: Settings) -> tuple[Array | float, Array | float]:
     """The squared distance that counts as arrived, and how much of a change in cost may be the model's own noise."""
-    # After Broyden steps, the step falls short of the true distance by up to a third.
-    tolerance = settings.tolerance or (0.7 * _CLOSE_ENOUGH if is_costly(objective) else _CLOSE)
+    tolerance = tolerance_of(objective, settings)
     if not objective.accuracies:
         return tolerance**2, 0.0
     rough = objective.learnt("roughness", len(point.u))
@@ -100,35 +107,10 @@ def _limits(objective: Objective, point: Linearisation, settings: Settings) -> t
     return tolerances**2, rough * (8 * np.sqrt(channels + misfit) + channels * rough)
 
 
-def _propose(
-    objective: Objective, point: Linearisation, previous: Linearisation | None, slack: Array | float
-) -> tuple[Array, Array, Array]:
-    """Each member's step, the fall in cost that it promises, and the squared distance to the mode."""
-    plain = point.step, point.decrement, point.decrement
-    if previous is None or not some(slow := point.decrement > _SLOW * previous.decrement):
-        return plain
-    slow &= (previous.decrement < _NEAR) & (point.decrement > slack)
-    if not some(slow):
-        return plain
-    step, promised, distance = accelerate(point, previous)
-    slow &= np.isfinite(promised) & objective.space.inside(point.u + step, objective.data.offset)
-    return (
-        np.where(slow[:, None], step, plain[0]),
-        np.where(slow, promised, plain[1]),
-        np.where(slow, distance, plain[2]),
-    )
-
-
-def _advance(
-    objective: Objective,
-    point: Linearisation,
-    step: Array,
-    promised: Array,
-    slack: Array | float,
-    radius: Array | None,
-    damped: bool,
-) -> tuple[Linearisation, Array | None]:
-    """Take the full step where it keeps its promise, and search for a shorter one elsewhere."""
+def _trial(
+    objective: Objective, point: Linearisation, step: Array, promised: Array, slack: Array | float, damped: bool
+) -> tuple[Array, Array | None, Array | float]:
+    """Where the full step leads, the outputs there if they are known, and the cost that it must stay below."""
     space, outputs, refused = objective.space, None, None
     if damped and (share := share_in_reach(objective, point.u, step)) is not None:
         far, within = share < 1, share.copy()
@@ -136,8 +118,8 @@ def _advance(
         step, promised, outputs = share[:, None] * step, promised * share * (2 - share), reached if every(far) else None
         # Where the model is not linear, a damped step has a better direction than a shortened one.
         refused = far & (share == within)
-    kept: Array | float = _KEPT_PROMISE
-    if not space.proper and some(np.abs(step) > np.maximum(np.abs(point.u), LEAST_SIZE)):
+    kept: Array | float = KEPT_PROMISE
+    if not space.proper and some(exceeds_own_size(point.u, step)):
         # With no prior to pull it back, an unknown that leaps may land on a plateau. Only a linear model may leap.
         leaps = (np.abs(step * metric(objective, point)) * space.scale_free).max(axis=1) > 1
         kept = np.where(leaps, 1 - 1e-4, kept)
@@ -151,11 +133,13 @@ def _advance(
     else:
         trial = space.nearest_inside(point.u + step, objective.data.offset) if space.bounded else point.u + step
         ceiling = ceiling if refused is None else np.where(refused, -np.inf, ceiling)
-    ahead = linearise(objective, trial, outputs, ceiling=ceiling)
-    failed = np.isnan(np.vecdot(ahead.gradient, ahead.gradient))
-    if not some(failed):
-        return ahead, radius
+    return trial, outputs, ceiling
 
+
+def _with_shorter_steps(
+    objective: Objective, point: Linearisation, ahead: Linearisation, failed: Array, radius: Array | None, damped: bool
+) -> tuple[Linearisation, Array]:
+    """The points `ahead`, with a step within the trust radius where the full one `failed`, and the new radii."""
     radius = np.full(len(failed), np.inf) if radius is None else radius
     ahead, lost = ahead.put(failed, point.take(failed)), np.flatnonzero(failed)
     if not damped:

@@ -8,7 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from ..arrays import Array, every
+from ..arrays import Array, Namespace, every
+from ..problem.space import WhitenedSpace
 from .linearisation import Linearisation
 from .objective import Objective
 
@@ -30,11 +31,15 @@ def share_in_reach(objective: Objective, u: Array, step: Array) -> Array | None:
     if every(near := np.vecdot(end, end) < _REACH**2):
         return None
     rows, share = np.flatnonzero(~near), np.ones(len(near))
-    start = space.apply_root(np.broadcast_to(u, end.shape)[rows] - space.centre) / space.scale
-    move = space.apply_root(step[rows]) / space.scale
-    reach = np.maximum(np.where(space.scale_free_working, _FLAT_REACH, _REACH), 2 * np.abs(start))
-    share[rows] = 1 / np.fmax((np.abs(move) / (reach - np.sign(move) * start)).max(axis=1), 1.0)
+    share[rows] = 1 / np.fmax(overreach(space, np.broadcast_to(u, end.shape)[rows], step[rows]), 1.0)
     return None if every(share == 1) else share
+
+
+def overreach(space: WhitenedSpace, u: Array, step: Array, xp: Namespace = np) -> Array:
+    """(k,) the length of each step over the most that is in reach along it."""
+    start, move = space.apply_root(u - space.centre) / space.scale, space.apply_root(step) / space.scale
+    reach = xp.maximum(np.where(space.scale_free_working, _FLAT_REACH, _REACH), 2 * xp.abs(start))
+    return (xp.abs(move) / (reach - xp.sign(move) * start)).max(axis=1)
 
 
 def in_reach(objective: Objective, u: Array, step: Array) -> Array:

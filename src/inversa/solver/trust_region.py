@@ -1,4 +1,4 @@
-"""What to do where the full Gauss-Newton step fails, or converges slowly."""
+"""The trust-region method of Levenberg and Marquardt, for where the full Gauss-Newton step fails."""
 
 from typing import NamedTuple
 
@@ -7,42 +7,20 @@ import numpy as np
 from ..arrays import Array
 from ..linalg.least_squares import levenberg_damping
 from .curvature import MOST_SENSITIVITY
+from .full_step import LEAST_SIZE
 from .linearisation import Linearisation
 from .objective import Objective
 from .step_limit import share_in_reach
 
 _MOST_TRIALS = 30
-#: An unknown with no prior is measured by its own size, but at least by this share of its start.
-LEAST_SIZE = 0.1
 # The first radius is at most this many times what is in reach along the full step. It shrinks fourfold at each failure.
 _FAR_OUT = 4.0**8
 # A trial is accepted if the cost falls by this share of what it promised. Below the second, it is tried curved too.
 _ACCEPTED, _SHORTFALL = 0.05, 0.9
 # The next radius is the trial's length times a factor that rises with that share, at these values of it.
 _SHARES, _FACTORS = np.array([-1, 0.25, 0.7, 0.95]), np.array([0.25, 0.5, 1, 2, 4])
-# A correction for curvature may be this share of the step, and a BFGS update may change the decrement by this factor.
-_MOST_CORRECTION, _MOST_GAIN = 0.5, 50
-
-
-def accelerate(point: Linearisation, previous: Linearisation) -> tuple[Array, Array, Array]:
-    """Steps corrected for the curvature that the last move revealed, by one BFGS update of the precision.
-
-    Gauss-Newton leaves out the model's own curvature, and so crawls or oscillates when the residual is large.
-
-    Returns:
-        The steps, the fall in cost that they promise, and the squared distance to the mode in posterior sds.
-    """
-    move, turn = point.u - previous.u, point.gradient - previous.gradient
-    curvature = np.vecdot(move, turn)[:, None]
-    share = np.vecdot(move, point.gradient)[:, None] / curvature
-    partial = point.step + share * (previous.step - point.step)
-    step = partial - move * (share + np.vecdot(turn, partial)[:, None] / curvature)
-    gain = -np.vecdot(point.gradient, step) / point.decrement
-    usable = (curvature[:, 0] > 0) & (gain > 1 / _MOST_GAIN) & (gain < _MOST_GAIN)
-    # Where the cost curved down along the move, a longer step is tried.
-    gain = np.where(usable, gain, np.where(curvature[:, 0] > 0, 1.0, 3.0))
-    step = np.where(usable[:, None], step, gain[:, None] * point.step)
-    return step, gain * point.decrement, np.maximum(gain, 1) ** 2 * point.decrement
+# A correction for curvature may be this share of the step.
+_MOST_CORRECTION = 0.5
 
 
 def metric(objective: Objective, point: Linearisation) -> Array:
