@@ -53,7 +53,7 @@ class ErrorBudget(Printable):
 
     @property
     def parameters(self) -> dict[str, Array]:
-        """G K_b S_b K_bᵀ Gᵀ from each parameter, by name."""
+        """G K_b S_b K_bᵀ Gᵀ from each parameter, by name. Eq. 3.18 of Rodgers (2000)."""
         return self._of_kind("parameter")
 
     @property

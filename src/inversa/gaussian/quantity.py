@@ -15,8 +15,22 @@ from ..problem.layout import Block
 from .dataset import build_dataset, variables
 
 
+class BlockResult(Printable):
+    """The base of a result for one block or derived quantity."""
+
+    block: Block
+
+    @property
+    def units(self) -> str | None:
+        return self.block.units
+
+    @property
+    def coords(self) -> Array | None:
+        return self.block.coords
+
+
 @dataclass(frozen=True, repr=False, eq=False)
-class Quantity(Printable):
+class Quantity(BlockResult):
     """`x` and `sd` are scalars for a scalar quantity, and otherwise in its shape. `cov` is always a matrix."""
 
     block: Block
@@ -29,14 +43,6 @@ class Quantity(Printable):
     @property
     def cov(self) -> Array:
         return self._cov()
-
-    @property
-    def units(self) -> str | None:
-        return self.block.units
-
-    @property
-    def coords(self) -> Array | None:
-        return self.block.coords
 
     def interval(self, p: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper ends of the central interval that holds probability p."""

@@ -28,7 +28,7 @@ class Chain:
         node: The node of each sounding.
         sounding: The first sounding of each node.
         first: Which nodes begin a series.
-        leeway: (c, c) the precision of the prior's whole range, from one time to any other.
+        span_precision: (c, c) the prior's precision for the change over a whole series.
     """
 
     def __init__(self, group: Group, links: Mapping[str, Link], times: Mapping[str, Array], series: Array) -> None:
@@ -43,7 +43,7 @@ class Chain:
         self.node[order] = np.cumsum(distinct) - 1
         self.count, joined = len(self.sounding), ~self.first[1:]
 
-        decay, weight, precisions, leeway, walks = [], [], [], [], []
+        decay, weight, precisions, spans, walks = [], [], [], [], []
         for blocks, whitening, _, _ in group.factors:
             name = blocks[0].name
             link, (clock, dated) = links[name], clocks[name]
@@ -59,10 +59,10 @@ class Chain:
             weight += [steps.weight * joined] * size
             precisions.append(steps.precision)
             span = 1.0 if link.stationary else (1 / steps.weight[joined]).sum() / self.first.sum()
-            leeway.append(steps.precision / (span or np.inf))
+            spans.append(steps.precision / (span or np.inf))
             walks += [not link.stationary] * size
         self._decay, self._weight = np.stack(decay, axis=1), np.stack(weight, axis=1)
-        self._precision, self.leeway = scipy.linalg.block_diag(*precisions), scipy.linalg.block_diag(*leeway)
+        self._precision, self.span_precision = scipy.linalg.block_diag(*precisions), scipy.linalg.block_diag(*spans)
         #: Which coordinates take their steps in the state itself, and not in its departure from the prior's mean.
         self.walks = np.array(walks)
         #: The links in words by block, and all the numbers that they come to.

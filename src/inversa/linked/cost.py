@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import scipy.linalg
 
 from ..arrays import Array, rows_at, some
 from ..solver.status import Status
@@ -13,7 +14,7 @@ from .prior import CoupledPrior
 from .reduction import EVALUATED, ReductionRequest, Sums, Terms
 
 # In the test for outliers, the priors of coupled unknowns count as this many times wider, since they may be wrong.
-_LEEWAY = 10.0
+_WIDENING = 10.0
 # A sounding is dropped if it fails again after a move of under so many sds, or at so many trials in all.
 _SHORT, _MOST_FAILURES = 0.1, 30
 
@@ -74,7 +75,7 @@ class JointCost:
     def at(self, u: Array, local: Array | None) -> Iterate:
         """The first iterate. Without `local`, each sounding's own unknowns begin at its start."""
         count, resumed = self._soundings.count, local is not None
-        self.shared_leeway = self._prior.precision(u).corner / _LEEWAY**2
+        self.shared_leeway = self._prior.precision(u).corner / _WIDENING**2
         if local is None:
             local = np.broadcast_to(np.nan, (count, self._prior.partition.local.size))
         return self._evaluate(u, local.__getitem__, np.full(count, not resumed), reported=False, verify=resumed)
@@ -114,12 +115,12 @@ class JointCost:
         self, u: Array, local: Callable[[Array], Array], unsettled: Array, *, reported: bool, verify: bool
     ) -> Iterate:
         prior, chain, c = self._prior, self._prior.chain, self._prior.partition.linked.size
-        counted, leeway = ~self.left_out & (self._dropped == 0), np.zeros((len(prior.partition.coupled),) * 2)
-        leeway[:c, :c], leeway[c:, c:] = chain.leeway / _LEEWAY**2 if chain else 0.0, self.shared_leeway
+        counted, span = ~self.left_out & (self._dropped == 0), chain.span_precision if chain else np.zeros((0, 0))
+        outlier_prior = scipy.linalg.block_diag(span / _WIDENING**2, self.shared_leeway)
 
         def request(rows: Array) -> ReductionRequest:
-            coupled = prior.of_soundings(u, rows)
-            return ReductionRequest(local(rows), coupled, unsettled[rows], counted[rows], leeway, reported, verify)
+            own = local(rows), prior.of_soundings(u, rows), unsettled[rows], counted[rows]
+            return ReductionRequest(*own, outlier_prior, reported, verify)
 
         terms, sums = self._soundings.reduce(request)
         # Only some passes check the Jacobians, so the next would not find these again.
@@ -140,7 +141,7 @@ class JointCost:
         return Iterate(u, terms, sums, used, gradient, prior_cost, information, precision, verify)
 
     def drop_blocking(self, point: Iterate, trial: Iterate) -> bool:
-        """Drop the soundings that failed in a trial and stand in the others' way. Returns whether there are any."""
+        """Drop the soundings whose model keeps failing at trial steps. Returns whether there are any."""
         if not (lost := np.flatnonzero(point.used & ~trial.used)).size:
             return False
         # If most fail, the fault is not theirs.

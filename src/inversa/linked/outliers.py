@@ -21,7 +21,7 @@ _BRIEF = Settings(max_iterations=30, tolerance=0.3)
 
 
 def own_misfit(
-    partition: Partition, objective: Objective, point: Linearisation, leeway: Array, suspect: Array
+    partition: Partition, objective: Objective, point: Linearisation, outlier_prior: Array, suspect: Array
 ) -> Array:
     """(k, 2) each sounding's χ² if the coupled unknowns moved to suit it, and its degrees of freedom.
 
@@ -29,8 +29,8 @@ def own_misfit(
         partition: The unknowns.
         objective: The soundings, on `partition.free`.
         point: Where they are.
-        leeway: The precision with which the coupled unknowns are held there.
-        suspect: Those whose χ² is not to rest on this one tangent. They are also retrieved alone.
+        outlier_prior: The precision with which the coupled unknowns are held there.
+        suspect: Those that are also retrieved alone, since this linearisation may be far from their best fit.
     """
     likelihood, data, local = objective.likelihood, objective.data, partition.local
     if any(isinstance(noise, StudentNoise) for noise, _ in likelihood.groups):
@@ -40,13 +40,13 @@ def own_misfit(
     freedom = np.broadcast_to(channels - (np.count_nonzero(local.space.flat) if local.size else 0), point.cost.shape)
     chi_square = _chi_square(objective, point)
     if some(poor := chi_square > 2 * freedom):
-        chi_square[poor] -= _fall(partition, point.take(poor), point.u[poor], leeway)
+        chi_square[poor] -= _fall(partition, point.take(poor), point.u[poor], outlier_prior)
     if some(suspect := suspect & (chi_square > 2 * freedom)):
         own = objective.take(suspect)
         alone = solve(Objective(partition.problem, own.data, own.evaluator), point.u[suspect], _BRIEF, verified=False)
         there = linearise(own, alone.point.u)
         chi_square[suspect] = np.fmin(
-            chi_square[suspect], _chi_square(own, there) - _fall(partition, there, point.u[suspect], leeway)
+            chi_square[suspect], _chi_square(own, there) - _fall(partition, there, point.u[suspect], outlier_prior)
         )
     return np.stack([chi_square.clip(0, 1e38), freedom], axis=1).astype(np.float32)
 
@@ -59,11 +59,11 @@ def _chi_square(objective: Objective, point: Linearisation) -> Array:
     return point.cost + likelihood.chi_square(outputs, data) - likelihood.fit(outputs, data).misfit
 
 
-def _fall(partition: Partition, point: Linearisation, centre: Array, leeway: Array) -> Array:
+def _fall(partition: Partition, point: Linearisation, centre: Array, outlier_prior: Array) -> Array:
     """The cost at a point, less the minimum of its quadratic model with the coupled unknowns held about `centre`."""
     size, coupled = point.u.shape[1], partition.coupled
     holding = np.zeros((size, size))
-    holding[np.ix_(coupled, coupled)] = leeway
+    holding[np.ix_(coupled, coupled)] = outlier_prior
     pull, precision = (point.u - centre) @ holding, point.precision + holding
     ridge = (1e-10 * precision.diagonal(0, 1, 2)[..., None] + 1e-100) * np.eye(size)
     move, _ = solve_positive(precision + ridge, point.gradient + pull)

@@ -1,7 +1,7 @@
-"""What some soundings say of the coupled unknowns. This is the workers' part of a pass.
+"""The cost of some soundings as a quadratic in the coupled unknowns alone. This is the workers' part of a pass.
 
 Each sounding's own unknowns are brought to their mode with the coupled ones held (variable projection): by one
-Gauss-Newton step where that does what it promises, and otherwise by the ordinary solver.
+Gauss-Newton step where the cost falls as predicted, and otherwise by the ordinary solver.
 """
 
 import operator
@@ -25,10 +25,11 @@ from .evidence import local_log_volume
 from .outliers import own_misfit
 from .partition import Partition
 
-# A sounding's own step is taken on trust if it is shorter than the first figure, in sds. Up to the second, it needs no
-# further pass if its gain is within this share of its promise. The first pass aims no nearer than that.
-_NEAR, _NEAR_IF_LINEAR, _LINEAR = 0.02, 0.1, 0.05
-# A step of so many sds is long.
+# A local step that is shorter than this, in sds, is taken without calling the model at its end.
+_NEAR = 0.02
+# Up to this length it needs no further pass, if its fall in cost is within this share of the predicted one.
+_NEAR_IF_LINEAR, _LINEAR = 0.1, 0.05
+# After a local step of so many sds, the Jacobian by the coupled unknowns is out of date.
 _LONG = 5.0
 # The first pass checks the Jacobians of this many soundings of each step, and of all if one of those is in doubt.
 _SPOT_CHECKS = 8
@@ -46,7 +47,7 @@ class ReductionRequest(NamedTuple):
         coupled: (k, c + s).
         unsettled: (k,) which of them had no mode in the pass before, and so must be solved again.
         counted: (k,) which of them may enter the sums.
-        leeway: (c + s, c + s) the precision with which the coupled unknowns are known, to judge each fit by.
+        outlier_prior: (c + s, c + s) the precision with which the test for outliers holds the coupled unknowns.
         reported: Whether to give the curvature of the reported covariance, in place of that which steps are taken with.
         verify: Whether to check every Jacobian against the model, at one more call.
     """
@@ -55,7 +56,7 @@ class ReductionRequest(NamedTuple):
     coupled: Array
     unsettled: Array
     counted: Array
-    leeway: Array
+    outlier_prior: Array
     reported: bool
     verify: bool
 
@@ -146,7 +147,6 @@ def reduce(
     if local.size:
         ahead, linear = _try_step(partition, objective, point, step, near, cost)
         far = (~linear | request.unsettled) & (status == Status.CONVERGED)
-        # After a long step, the Jacobian by the coupled unknowns is out of date.
         if some(stale := linear & ~far & (step.decrement > _LONG**2)):
             again = linearise(objective.take(stale), ahead[stale])
             point = again if every(stale) else point.put(stale, again)
@@ -156,7 +156,7 @@ def reduce(
             point = solved if every(far) else point.put(far, solved)
         if some(moved := far | stale):
             parts, step = local_step(partition, objective, point, request.reported)
-            # Where the solver gave up, this step does not keep its promise.
+            # Where the solver gave up, the quadratic model does not hold, so its step is dropped.
             for values in (step.amounts, step.decrement, step.move):
                 values[status != Status.CONVERGED] = 0.0
             cost[moved] = (point.cost - step.decrement)[moved]
@@ -180,7 +180,7 @@ def reduce(
         gradient[:, :c],
         information[:, :c],
         local_log_volume(partition, objective, point, parts.cov_root, request.reported),
-        own_misfit(partition, objective, point, request.leeway, good & ~request.counted),
+        own_misfit(partition, objective, point, request.outlier_prior, good & ~request.counted),
     )
     counted, gross = good & request.counted, parts.rest.diagonal(0, 1, 2)
     parts_of_shared = gradient[:, c:], information[:, c:, c:], gross[:, c:]
@@ -194,7 +194,7 @@ def _try_step(
     """Call the model at the end of each local step that is not `near`, and write what it gives to `cost`.
 
     Returns:
-        The better u to go on from, and where the step did as promised.
+        The better u to go on from, and where the cost fell as predicted.
     """
     u, linear = point.u.copy(), step.decrement < near**2
     if some(tried := ~linear & np.isfinite(step.decrement)):

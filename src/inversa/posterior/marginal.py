@@ -7,17 +7,17 @@ import numpy as np
 
 from ..arrays import Array
 from ..data import numbers
-from ..display import Printable, Summary, Table, listed, plus_minus, span
+from ..display import Summary, Table, listed, plus_minus, span
 from ..errors import InputError
 from ..gaussian.dataset import build_dataset, variables
-from ..gaussian.quantity import require_probability, table_rows
+from ..gaussian.quantity import BlockResult, require_probability, table_rows
 from ..limits import SMALL_STATE, require_matrices
 from ..problem.layout import Block
 from ..sampling.sample import Sample, resample, weighted_quantile
 from . import thresholds
 
 
-class Marginal(Printable):
+class Marginal(BlockResult):
     """The posterior of a block or derived quantity. Its figures have its shape.
 
     They come from the weighted sample, which is more exact than `draws`.
@@ -43,14 +43,6 @@ class Marginal(Printable):
             self._circular_mean, self.values = block.about_circular_mean(values, self.weights)
 
     @property
-    def units(self) -> str | None:
-        return self.block.units
-
-    @property
-    def coords(self) -> Array | None:
-        return self.block.coords
-
-    @property
     def weights(self) -> Array:
         """(k,) the weight of each of `values`."""
         return self.sample.weights
@@ -59,9 +51,9 @@ class Marginal(Printable):
     def mean(self) -> Any:
         """The posterior mean."""
         mean, period = self.sample.average(self.values), self.block.period
-        return self._shaped(
-            mean if period is None else np.where(period[1] > period[0], self._circular_mean + 0 * mean, mean)
-        )
+        if period is not None and len(self.values):
+            mean = np.where(period[1] > period[0], self._circular_mean, mean)
+        return self._shaped(mean)
 
     @cached_property
     def sd(self) -> Any:
@@ -150,7 +142,7 @@ class Marginal(Printable):
             weighted_quantile(self.values[rows], self.weights[rows], _central(p / masses[kept].sum()))
             for rows in (self.basins == basin for basin in kept)
         ]
-        joined = [_joined([pair[:, j] for pair in ends]) for j in range(self.block.size)]
+        joined = [joined_intervals([pair[:, j] for pair in ends]) for j in range(self.block.size)]
         return joined if self.block.shape else joined[0]
 
     def to_xarray(self) -> Any:
@@ -207,7 +199,8 @@ def _central(p: float) -> Array:
     return np.array([1 - p, 1 + p]) / 2
 
 
-def _joined(intervals: list[Array]) -> list[tuple[float, float]]:
+def joined_intervals(intervals: list[Array]) -> list[tuple[float, float]]:
+    """Their union, as disjoint intervals."""
     joined: list[tuple[float, float]] = []
     for lower, upper in sorted(pair.tolist() for pair in intervals):
         if joined and lower <= joined[-1][1]:

@@ -8,7 +8,7 @@ from ..arrays import Array
 from ..display import plus_minus, rounded, span
 from ..sampling.sample import weighted_quantile
 from .causes import percent
-from .marginal import Marginal
+from .marginal import Marginal, joined_intervals
 
 # The mean and sd describe a posterior if they place its median and the ends of its 95% interval this well, in sds.
 # A uniform density just passes, and so does a gamma density of skewness 0.7.
@@ -61,11 +61,5 @@ def _apart(values: Array, weights: Array, basins: Array) -> list[Array]:
     """The rows of each set of modes whose central 95% overlap in this number, the heaviest first."""
     heavy = np.flatnonzero(np.bincount(basins, weights) >= _LIGHTEST_MODE)
     ranges = [weighted_quantile(values[basins == b, None], weights[basins == b], _QUANTILES[::2])[:, 0] for b in heavy]
-    groups: list[list[int]] = []
-    reach = -np.inf
-    for i in np.argsort([lower for lower, _ in ranges]):
-        if ranges[i][0] > reach:
-            groups.append([])
-        groups[-1].append(heavy[i])
-        reach = max(reach, ranges[i][1])
+    groups = [heavy[[low <= each[0] <= high for each in ranges]] for low, high in joined_intervals(ranges)]
     return sorted((np.isin(basins, group) for group in groups), key=lambda rows: -weights[rows].sum())

@@ -1,4 +1,4 @@
-"""The routes that solve with S = 1 + K̃ B K̃ᵀ, which is Rodgers' m-form, and the exact one of them."""
+"""The routes that solve with S = 1 + K̃ B K̃ᵀ, which is Rodgers' m-form (Eq. 5.10), and the exact one of them."""
 
 from abc import abstractmethod
 from functools import cached_property
