@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import scipy.linalg
-from scipy.special import log_ndtr
+from scipy.special import ndtri
 
 from .. import limits
 from ..arrays import Array, Namespace
@@ -13,6 +13,7 @@ from ..errors import InputError, UndefinedError
 from ..linalg.covariance_root import CovarianceRoot
 from ..linalg.least_squares import nearest_feasible
 from ..linalg.roots import DenseRoot, DiagonalRoot, Root, SelectionRoot, joined, spans
+from ..sampling.truncation import log_normal_mass, truncated_normal
 from .density import Density
 from .layout import shortest
 from .whitening import Whitening, magnitude
@@ -290,8 +291,7 @@ def _log_mass(root: Root, low: Array, high: Array) -> float:
     sd = root.sd()[bounded].clip(1e-300)
     low, high = low[bounded] / sd, high[bounded] / sd
     if isinstance(root, DiagonalRoot | SelectionRoot) or len(sd) == 1:
-        near, far = np.where(low > 0, -low, high), np.where(low > 0, -high, low)
-        return float((log_ndtr(near) + np.log1p(-np.exp(log_ndtr(far) - log_ndtr(near)))).sum())
+        return float(log_normal_mass(low, high).sum())
     if not isinstance(root, DenseRoot):
         return np.nan
     from scipy.stats import multivariate_normal
@@ -306,9 +306,7 @@ def _truncated(rng: np.random.Generator, u: Array, root: Root, low: Array, high:
     if not (np.isfinite(low).any() or np.isfinite(high).any()):
         return u
     if root.diagonal is not None:
-        from scipy.stats import truncnorm
-
-        return truncnorm.rvs(root.solve(low), root.solve(high), size=u.shape, random_state=rng)
+        return truncated_normal(ndtri(rng.uniform(size=u.shape)), root.solve(low), root.solve(high))
     kept = u[:0]
     for _ in range(500):
         candidates = rng.standard_normal((max(len(u), 2000), u.shape[1]))
