@@ -1,10 +1,13 @@
-"""Shows how far a long job is, on standard error: as a bar on a terminal, and as plain lines in a log file."""
+"""Times work, and shows its progress on standard error: as a bar on a terminal, and as plain lines in a log file."""
 
 import math
 import sys
 import time
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+T = TypeVar("T")
 
 # Work that is over sooner shows nothing.
 _QUIET_SECONDS = 2.0
@@ -87,6 +90,12 @@ class Progress:
             if self._total and self._done < self._total:
                 text += f", {_clock((self._total - self._done) / rate)} to go"
         return f"{text}; {self._note}" if self._note else text
+
+
+def timed(function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> tuple[T, float]:
+    """What a call returns, and the seconds that it takes."""
+    began = time.perf_counter()
+    return function(*arguments, **keywords), time.perf_counter() - began
 
 
 def _clock(seconds: float) -> str:

@@ -19,6 +19,7 @@ from .console import Exit, reserved_stdout, tell
 
 # What the libraries, their threads and a small run take of the address space, and what each thread of BLAS adds.
 _RUN_BYTES, _BLAS_THREAD_BYTES = 8e8, 2e8
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -57,16 +58,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 @contextmanager
 def _own_process(options: Namespace) -> Iterator[None]:
     """Save time at both ends of a process that is there only for the command."""
+    # Imports make a million objects that last. Python's default would search them for garbage again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with ExitStack() as stack:
         if options.command == "run" and options.scheduler is None:
             from ..processes.executor import started_early
 
-            needed = (
-                ["inversa.batch.retrieval"] if options.method == "oe" else ["inversa.batch.inference", "scipy.stats"]
-            )
-            stack.enter_context(started_early(options.workers, needed))
+            job = "retrieval" if options.method == "oe" else "inference"
+            stack.enter_context(started_early(options.workers, f"inversa.batch.{job}"))
         yield
-    # Python's last collection would walk through all that the libraries have imported.
+    # So would its last collection.
     gc.freeze()
 
 

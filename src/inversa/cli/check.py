@@ -1,12 +1,11 @@
 """`inversa check`: tries a model before a long run."""
 
-import time
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import chain
-from typing import Any, NamedTuple, TextIO, TypeVar
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from ..gaussian.retrieval import POOR_FIT
 from ..linked.partition import Partition
 from ..model.differences import generic
 from ..model.evaluator import ModelEvaluator, without_data
+from ..progress import timed
 from .console import Exit
 from .data import Contents, Request, read_data
 from .forecast import forecast
@@ -30,8 +30,6 @@ from .problem_file import ProblemFile, loaded
 # A trial retrieval that is likely to take longer than this is left out.
 _TRIAL_SECONDS = 20.0
 _JACOBIANS_IN_A_RETRIEVAL = 5
-
-T = TypeVar("T")
 
 
 class Finding(NamedTuple):
@@ -122,7 +120,7 @@ class ProblemCheck:
                 "note", "model", "It fails 0.3 prior sd from the centre. State its limits as bounds of the prior."
             )
             self.state, nearby = self.centre, first
-        again, call_seconds = timed(lambda: self._predict(self.centre))
+        again, call_seconds = timed(self._predict, self.centre)
 
         jacobian = self._jacobian()
         yield jacobian
@@ -210,10 +208,10 @@ class ProblemCheck:
         if seconds > _TRIAL_SECONDS:
             yield Finding("note", "trial", f"Left out, since it would take about {calls:,} calls of a slow model.")
         else:
-            result, seconds = timed(lambda: retrieve(self.problem, y, inputs=self.inputs))
+            result, seconds = timed(retrieve, self.problem, y, inputs=self.inputs)
             if seconds < 2:
                 # The first retrieval also pays for compiling and for starting workers.
-                _, seconds = timed(lambda: retrieve(self.problem, y, inputs=self.inputs))
+                _, seconds = timed(retrieve, self.problem, y, inputs=self.inputs)
             which = "A simulated sounding" if self.y is None else "The first sounding with data"
             if not result.converged:
                 yield Finding("FAIL", "trial", f"{which} did not converge. {result.reason}")
@@ -225,9 +223,3 @@ class ProblemCheck:
             yield Finding("note" if poor and self.y is not None else "ok", "trial", text)
         count = None if self.data is None else len(self.data)
         yield Finding("ok", "time", forecast(call_seconds, seconds, count, self.problem.forward.expensive))
-
-
-def timed(work: Callable[[], T]) -> tuple[T, float]:
-    """What `work` returns, and the seconds that it takes."""
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start

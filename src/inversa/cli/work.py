@@ -1,6 +1,5 @@
 """The retrievals of a run: a batch, or one sounding in full."""
 
-import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from ..batch.single import retrieve_with_checkpoint, solve_alone
 from ..model.evaluator import evaluator_for
 from ..plot.soundings import NOT_GAUSSIAN, POOR, Batch
 from ..processes.pickling import pickled
+from ..progress import timed
 from .console import tell
 from .data import Contents
 from .folder import Folder
@@ -93,7 +93,9 @@ class Work:
         for i, why in chosen.items():
             y, inputs = self.data.at(i)
             result: Any = None
-            if self._checked and 3 * batch.flat("calls")[i] < affordable:
+            if self._checked and batch.flat("gaussian_ok")[i] == 1:
+                why += ", whose Gaussian answer is adequate"
+            if self._checked and batch.troubles[NOT_GAUSSIAN][i] and 3 * batch.flat("calls")[i] < affordable:
                 limit = int(min(affordable, self.options.max_calls or np.inf))
                 sampling: dict[str, Any] = self._sampling | {"seed": int(batch.flat("seed")[i]), "max_calls": limit}
                 result = iv.infer(self.problem, y, inputs=inputs, progress=False, **sampling)
@@ -108,14 +110,11 @@ class Work:
         (y, inputs), space = self.data.at(i), self.problem.space
         problem = self.problem.adapted(y, inputs)
         measurement = problem.measurement(y, inputs)
-        forward, seconds = evaluator_for(problem, measurement), np.inf
+        call = partial(evaluator_for(problem, measurement).predict, space.state(space.centre[None]), measurement.inputs)
         # The first call may compile or load tables.
-        for _ in range(2):
-            start = time.perf_counter()
-            with np.errstate(all="ignore"):
-                forward.predict(space.state(space.centre[None]), measurement.inputs)
-            seconds = time.perf_counter() - start
-        return seconds
+        with np.errstate(all="ignore"):
+            call()
+            return timed(call)[1]
 
 
 def _in_workers(problem: iv.Problem, workers: int | None) -> iv.Problem:

@@ -1,6 +1,5 @@
 """The cost on a line or plane through a retrieval's mode."""
 
-import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from ..errors import InputError
 from ..gaussian.model_calls import cost_at
 from ..gaussian.retrieval import Retrieval
 from ..problem.layout import shortest
+from ..progress import timed
 from .choice import Element
 
 # An unconstrained direction counts as this many times longer than the others.
@@ -82,9 +82,7 @@ def affordable_calls(result: Retrieval, seconds: float) -> int:
     if result.problem.forward.backend == "jax":
         # The first call compiles the model.
         cost_at(estimate, estimate.u)
-    begun = time.perf_counter()
-    cost_at(estimate, estimate.u)
-    return int(seconds / max(time.perf_counter() - begun, 1e-6))
+    return int(seconds / max(timed(cost_at, estimate, estimate.u)[1], 1e-6))
 
 
 def _working(result: Retrieval, x: Array) -> Array:

@@ -120,15 +120,15 @@ class ProcessExecutor:
 
 
 @contextmanager
-def started_early(count: int | None, modules: list[str]) -> Iterator[None]:
-    """Start the first few of `count` workers, which import these modules while this process does its own imports.
+def started_early(count: int | None, module: str) -> Iterator[None]:
+    """Start the first few of `count` workers, which import a module while this process does its own imports.
 
     It is for a process that ends with the context, so all idle workers are killed then, which is quicker than waiting.
     """
     count = count or loky.cpu_count()
     for _ in range(min(count, _MOST_STARTED_EARLY)):
         _idle.append(worker := _Worker(_thread_limits(count)))
-        worker.submit(_import, modules)
+        worker.submit(_import, module)
     try:
         yield
     finally:
@@ -136,9 +136,8 @@ def started_early(count: int | None, modules: list[str]) -> Iterator[None]:
             _idle.pop().stop()
 
 
-def _import(modules: list[str]) -> None:
-    for module in modules:
-        importlib.import_module(module)
+def _import(module: str) -> None:
+    importlib.import_module(module)
 
 
 def _thread_limits(count: int) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -66,11 +67,13 @@ def write_report(
     if result is None and not (details or design):
         raise InputError("There is nothing to report. Give `result`, `details` or `design`.")
 
+    checked = isinstance(result, xr.Dataset) and "gaussian_ok" in result
+    detail = partial(single_account, brief=result is not None, checked=checked)
     page = _TEMPLATES.get_template("report.html").render(
         title=title or ("Design study" if result is None and not details else "Retrieval report"),
         account=None if result is None else _account(result),
         studies={heading: study_account(heading, study) for heading, study in (design or {}).items()},
-        details={name: single_account(each, brief=result is not None) for name, each in (details or {}).items()},
+        details={name: detail(each) for name, each in (details or {}).items()},
         notes=[notes] if isinstance(notes, str) else notes,
         version=version("inversa"),
     )

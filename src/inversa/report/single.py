@@ -17,10 +17,11 @@ from .pictures import content_pictures, fit_pictures, posterior_pictures, profil
 Judgement = tuple[Tone, str, list[str]]
 
 
-def single_account(result: Any, *, brief: bool = False) -> Account:
+def single_account(result: Any, *, brief: bool = False, checked: bool = False) -> Account:
     """The account of an `Information`, a `Retrieval` or a `Posterior`.
 
     `brief` leaves out the pictures of a posterior that is Gaussian, which take over half the time and show nothing new.
+    `checked` says that the page already has the verdict on a retrieval, from its batch.
     """
     if not isinstance(result, Information | Posterior):
         raise InputError(
@@ -29,7 +30,8 @@ def single_account(result: Any, *, brief: bool = False) -> Account:
         )
     sampled = isinstance(result, Posterior)
     gaussian = result.gaussian if isinstance(result, Posterior) else result
-    tone, headline, reasons = _judge_posterior(result) if isinstance(result, Posterior) else _judge_gaussian(result)
+    judgement = _judge_posterior(result) if isinstance(result, Posterior) else _judge_gaussian(result, checked)
+    tone, headline, reasons = judgement
     summary, has_covariance = result.summary(), bool(gaussian.estimate.covariance.finite.all())
     sections, cards, told = [], [], {headline, *reasons}
     if isinstance(result, Posterior) and result.reliable:
@@ -74,11 +76,11 @@ def _judge_posterior(result: Posterior) -> Judgement:
     return "good" if verdict.ok else "caution", verdict.headline, reasons
 
 
-def _judge_gaussian(result: Information) -> Judgement:
+def _judge_gaussian(result: Information, checked: bool) -> Judgement:
     if not isinstance(result, Retrieval):
         return "plain", "What the measurement would tell", ["These are the errors to expect. No data were used."]
     if not result.converged:
         return "bad", "The retrieval did NOT converge, so there is no answer yet.", [result.reason]
     if result.p_value < POOR_FIT:
         return "caution", "The retrieval converged, but the fit is poor.", [result.fit]
-    return "plain", "The retrieval converged. Its Gaussian answer has not been checked.", [result.fit]
+    return "plain", "The retrieval converged." + " Its Gaussian answer has not been checked." * (not checked), [result.fit]

@@ -16,9 +16,15 @@ _BYTES_AT_ONCE = 2**25
 
 def write_netcdf(results: xr.Dataset, store: Path, path: Path) -> None:
     """Write a batch's dataset, and in a group the signatures from its store."""
-    following_cf(results.drop_encoding()).to_netcdf(path, engine="netcdf4")
     with xr.open_dataset(store, engine="zarr", group=_GROUP, consolidated=False) as signatures:
-        signatures.drop_encoding().to_netcdf(path, "a", group=_GROUP, engine="netcdf4")
+        _write(following_cf(results.drop_encoding()), path, "w", None)
+        _write(signatures.drop_encoding(), path, "a", _GROUP)
+
+
+def _write(dataset: xr.Dataset, path: Path, mode: str, group: str | None) -> None:
+    # `to_netcdf` would import Dask's `distributed`, if that is installed, only to choose a lock.
+    with xr.backends.NetCDF4DataStore.open(path, mode, group=group, lock=False) as file:
+        dataset.dump_to_store(file)
 
 
 def open_netcdf(path: Path, group: str | None = None) -> xr.Dataset:
