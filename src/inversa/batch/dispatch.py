@@ -11,6 +11,7 @@ from ..model.agreement import MODEL_IS_FIXED
 from ..problem.chunk import Chunk
 from ..processes import WorkerDiedError
 from ..processes.executor import Task
+from ..progress import timed
 from ..solver.status import Status
 from .executors import Executor
 from .job import Job
@@ -47,7 +48,7 @@ class Dispatcher:
     Args:
         executor: Where the function is run.
         scheduler: What is to be done.
-        submit: Starts the function on the soundings with these numbers, through `timed`.
+        submit: Starts the function on the soundings with these numbers, through `run_task`.
         name_slow: Is told the number of an overdue sounding, and its seconds so far.
         timeout: The most seconds for one sounding.
         compiles: Whether the model is compiled, for which a task gets more time.
@@ -168,10 +169,10 @@ class Dispatcher:
         return self._running.pop(task)
 
 
-def timed(job: Job, function: Callable[..., Any], chunk: Chunk, *arguments: Any) -> tuple[Any, float]:
+def run_task(job: Job, function: Callable[..., Any], chunk: Chunk, *arguments: Any) -> tuple[Any, float]:
     """In a worker: the function's value, and the seconds that it took."""
-    began, before = time.perf_counter(), MODEL_IS_FIXED.set(True)
+    before = MODEL_IS_FIXED.set(True)
     try:
-        return function(job, chunk, *arguments), time.perf_counter() - began
+        return timed(function, job, chunk, *arguments)
     finally:
         MODEL_IS_FIXED.reset(before)

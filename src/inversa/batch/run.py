@@ -28,7 +28,7 @@ from ..store.schema import Columns
 from .canaries import if_same_here, unless_all_fail
 from .counts import StatusCounts
 from .dataset import schema_of, with_reasons
-from .dispatch import Dispatcher, Done, timed
+from .dispatch import Dispatcher, Done, run_task
 from .executors import Executor, open_executor
 from .job import Job
 from .memory import MemoryStore
@@ -163,7 +163,7 @@ class Run:
             return
 
         def submit(rows: Array) -> Task:
-            return self.executor.submit(timed, function, self.chunk(rows), *arguments(rows))
+            return self.executor.submit(run_task, function, self.chunk(rows), *arguments(rows))
 
         with Progress(title or "", "soundings", len(rows), show=self.options.progress and bool(title)) as progress:
             done = 0
@@ -208,7 +208,8 @@ class Run:
 
         def submit(rows: Array) -> Task:
             chunk = self.chunk(rows)
-            return self.executor.submit(timed, type(job).run, chunk._replace(values=chunk.values | job.arguments(rows)))
+            chunk = chunk._replace(values=chunk.values | job.arguments(rows))
+            return self.executor.submit(run_task, type(job).run, chunk)
 
         done, failed, described = count - len(self.rows), 0, not (job.shared or job.attrs)
         with Progress(job.title, "soundings", count, done=done, show=self.options.progress) as progress:

@@ -24,7 +24,7 @@ from .parts import MOST_CARDS, SHORT, Account, Card, Picture, Section, Tone
 _MOST_IMAGES = 4
 _MOST_LISTED = 100
 _MOST_NAMED, _MOST_POOR = 3, 10
-# With fewer soundings than this, shares and histograms say little.
+# With fewer soundings than this, shares and histograms say little, and a series needs no wide picture.
 _MANY = 30
 
 
@@ -228,7 +228,8 @@ def _pictures(batch: Batch, names: list[str]) -> list[Picture]:
     draw = partial(plot.batch, batch, along=str(axis.name))
     for block in [block for block in batch.shared if block.size > SHORT][:_MOST_IMAGES]:
         series[block.name] = "One value of each element for the whole batch."
-    return pictures + [Picture(name, words, partial(draw, name), wide=True) for name, words in series.items()]
+    wide = batch.size >= _MANY
+    return pictures + [Picture(name, words, partial(draw, name), wide) for name, words in series.items()]
 
 
 def _quality_pictures(batch: Batch) -> list[Picture]:

@@ -83,4 +83,5 @@ def _judge_gaussian(result: Information, checked: bool) -> Judgement:
         return "bad", "The retrieval did NOT converge, so there is no answer yet.", [result.reason]
     if result.p_value < POOR_FIT:
         return "caution", "The retrieval converged, but the fit is poor.", [result.fit]
-    return "plain", "The retrieval converged." + " Its Gaussian answer has not been checked." * (not checked), [result.fit]
+    caveat = "" if checked else " Its Gaussian answer has not been checked."
+    return "plain", f"The retrieval converged.{caveat}", [result.fit]
