@@ -83,6 +83,31 @@ def test_each_sounding_has_its_own_prior_covariance(backend, tmp_path):
         iv.retrieve_many(stated, YS, prior_cov=COVS * 1.1, keep="cov", store=tmp_path / "s")
 
 
+@pytest.mark.parametrize("lower", [None, 0.9])
+def test_soundings_with_different_covariances_are_solved_together(lower):
+    rng, grid, calls = np.random.default_rng(0), np.linspace(0, 2, 12), []
+
+    def forward(x):
+        calls.append(len(x))
+        return x[:, :1] * np.sin(3 * x[:, 1:2] * grid + x[:, 2:])
+
+    def problem(**spread):
+        prior = iv.Gaussian(np.ones(3), lower=lower, **spread)
+        return iv.Problem(iv.Model(forward, vectorized=True), prior, iv.GaussianNoise(sd=0.05))
+
+    roots = 0.1 * rng.standard_normal((64, 3, 6))
+    ys = forward(1 + 0.15 * rng.standard_normal((64, 3))) + 0.05 * rng.standard_normal((64, 12))
+    # The first lies beyond the reach of one step, and the second is not usable.
+    ys[0], ys[1, 0] = forward(np.array([[6.0, 1, 1]])), np.inf
+    with pytest.warns(iv.ConvergenceWarning, match="63 CONVERGED, 1 BAD_INPUT"):
+        batch = iv.retrieve_many(problem(sd=0.3), ys, prior_cov=roots @ roots.mT, keep="averaging_kernel", workers=0)
+    assert len(calls) < 3 * 64
+    for i in (0, 2, 20, 40, 63):
+        single = iv.retrieve(problem(cov=roots[i] @ roots[i].T), ys[i])
+        assert (np.abs(batch.x[i] - single.x) < 0.02 * single.sd).all()
+        assert_allclose(batch.averaging_kernel[i], single.averaging_kernel, atol=1e-3)
+
+
 def test_infer_many_takes_them_too():
     batch = iv.infer_many(LINEAR, YS, prior_cov=COVS, workers=0)
     x, cov = map(np.array, zip(*map(closed_form, YS, COVS), strict=True))

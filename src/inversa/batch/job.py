@@ -12,10 +12,10 @@ from ..display import listed
 from ..errors import InputError
 from ..model.evaluator import evaluator_for
 from ..problem.binding import row_of, rows_of
-from ..problem.chunk import Chunk, prepare
+from ..problem.chunk import ROOTS, Chunk, prepare
 from ..problem.layout import Layout
 from ..problem.likelihood import Measurements
-from ..problem.own_covariance import with_covariances
+from ..problem.own_covariance import stacked_roots, with_covariances
 from ..problem.problem import Problem
 from ..solver.objective import Objective
 from ..solver.status import Status
@@ -130,12 +130,18 @@ class Job(ABC):
                     yield job, places[first + rows], data, starts, rows_of(part.named("job"), rows)
 
     def _by_prior(self, chunk: Chunk, faults: dict[int, str]) -> Iterator[tuple["Job", Array, Chunk]]:
-        """The soundings that have the same prior covariance, each time with a copy of the job that has it."""
+        """Soundings whose priors let them be solved together, each time with a copy of the job that has their prior."""
         if not (given := chunk.named("prior_cov")):
             yield self, np.arange(chunk.size), chunk
             return
         groups: dict[bytes, list[int]] = {}
-        for i in range(chunk.size):
+        others = np.arange(chunk.size)
+        if self.step > 1:
+            job = copy.copy(self)
+            job.problem, stacked, roots = stacked_roots(self.problem, given)
+            part, others = chunk.take(stacked), np.delete(others, stacked)
+            yield job, stacked, part._replace(values=part.values | {ROOTS: roots})
+        for i in others.tolist():
             groups.setdefault(b"".join(cov.tobytes() for cov in row_of(given, i).values()), []).append(i)
         for places in groups.values():
             job = copy.copy(self)

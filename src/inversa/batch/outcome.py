@@ -94,7 +94,8 @@ def _note(
     if answer.u is not None and not outcome.mode and converged.any():
         i = int(converged.argmax())
         whole = cost if answer.cost is None else answer.cost
-        outcome.mode = int(rows[i]), job.problem.space.working(answer.u, data.offset)[i], float(whole[i])
+        z = job.problem.space_for(data.roots).working(answer.u, data.offset)
+        outcome.mode = int(rows[i]), z[i], float(whole[i])
     for i, failure in sorted(answer.errors.items()):
         outcome.reasons[int(rows[i])] = f"{describe(failure)} {answer.notes.get(i, '')}".strip()[:_LONGEST_REASON]
         if status[i] == Status.MODEL_FAILED and np.isnan(cost[i]):

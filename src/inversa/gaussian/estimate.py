@@ -55,7 +55,7 @@ class Estimate:
     known: InitVar[dict[str, Any] | None] = None
 
     def __post_init__(self, known: dict[str, Any] | None) -> None:
-        self.space: WhitenedSpace = self.problem.space
+        self.space: WhitenedSpace = self.problem.space_for(self.data.roots)
         self.n: int = self.problem.state.size
         if known:
             vars(self).update(known)

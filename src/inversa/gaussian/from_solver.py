@@ -67,7 +67,8 @@ def estimate_of(
     if isinstance(cov_root, CovarianceRoot):
         whiten = partial(objective.likelihood.whiten, point.jacobian, spread, data)
         diagonal = point.precision.diagonal(0, 1, 2)
-        covariance = FactoredCovariance(problem.space, cov_root, curvature, diagonal, problem.state_coordinates, whiten)
+        n = problem.state_coordinates
+        covariance = FactoredCovariance(objective.space, cov_root, curvature, diagonal, n, whiten)
     else:
         covariance, record = cov_root, LargeEstimate
     accuracy = objective.accuracies.get(objective.sounding(0)) if objective.accuracies else None

@@ -16,6 +16,9 @@ from .likelihood import Measurements
 if TYPE_CHECKING:
     from .problem import Problem
 
+#: The key of `Measurements.roots` in a chunk.
+ROOTS = "prior_root", ""
+
 
 class Chunk(NamedTuple):
     """The soundings from `start` to `stop`.
@@ -99,7 +102,8 @@ def prepare(problem: "Problem", chunk: Chunk) -> Prepared:
         chunk = Chunk(0, len(rows), {key: v if len(v) < chunk.size else v[rows] for key, v in chunk.values.items()})
         y, scale, present = y[rows], chunk.values.get(("noise_sd", "")), None if present is None else present[rows]
     offset, starts = _offset_and_starts(problem, chunk)
-    return Prepared(rows, _measurements(problem, y, present, scale, offset, chunk.named("inputs")), starts, faults)
+    data = _measurements(problem, y, present, scale, offset, chunk.named("inputs"))
+    return Prepared(rows, data._replace(roots=chunk.values.get(ROOTS)), starts, faults)
 
 
 def prepare_one(problem: "Problem", y: Array, inputs: dict[str, Array]) -> Measurements:
@@ -210,8 +214,8 @@ def _state_rules(problem: "Problem", chunk: Chunk) -> Iterator[_Rule]:
 
 
 def _offset_and_starts(problem: "Problem", chunk: Chunk) -> tuple[Array | None, Array]:
-    """Each sounding's prior mean on the working scale, if it has its own, and its start."""
-    space = problem.space
+    """Each sounding's prior mean on the working scale, if it has its own prior, and its start."""
+    space = problem.space_for(chunk.values.get(ROOTS))
 
     def filled(argument: str, z: Array) -> Array:
         given = space.to_working(_given_states(problem, chunk, argument, space.natural(z)))
@@ -223,7 +227,7 @@ def _offset_and_starts(problem: "Problem", chunk: Chunk) -> tuple[Array | None, 
     offset, starts = None, np.tile(space.centre, (chunk.size, 1))
     if not chunk.size:
         return offset, starts
-    if chunk.named("prior_mean"):
+    if chunk.named("prior_mean") or ROOTS in chunk.values:
         offset = filled("prior_mean", space.offset[None])
         starts[:] = np.concatenate([whitening.centre for whitening in space.whitenings])
         starts = space.nearest_inside(starts, offset)

@@ -24,6 +24,7 @@ class Measurements(NamedTuple):
         offset: The prior mean on the working scale, or None for the problem's own.
         inputs: Known values for the model, by name.
         gaps: For compiled code only: those of each correlated group, if there are any.
+        roots: (k, N, N) the root of each one's prior covariance, or None for the problem's own.
     """
 
     y: Array
@@ -32,6 +33,7 @@ class Measurements(NamedTuple):
     offset: Array | None
     inputs: dict[str, Array]
     gaps: tuple[Gaps, ...] = ()
+    roots: Array | None = None
 
     def missing_inputs(self, row: int) -> str:
         """A sentence that names those of a sounding's inputs that have missing values, if any do."""
@@ -49,7 +51,8 @@ class Measurements(NamedTuple):
 
         inputs = {name: pick(values) for name, values in self.inputs.items()}
         gaps = tuple(tuple(map(pick, each)) for each in self.gaps)
-        return Measurements(pick(self.y), pick(self.present), pick(self.scale), pick(self.offset), inputs, gaps)
+        y, present, scale, offset, roots = map(pick, (self.y, self.present, self.scale, self.offset, self.roots))
+        return Measurements(y, present, scale, offset, inputs, gaps, roots)
 
 
 class Fit(NamedTuple):

@@ -9,12 +9,19 @@ import numpy as np
 from ..arrays import Array
 from ..data import Axis, Labelled, labelled
 from ..errors import InputError
+from ..linalg.cholesky import inverse_root
 from .arguments import Placing
 from .priors import Gaussian, LogNormal
 from .problem import Problem
 from .roots import prior_covariance_root
 from .space import WhitenedSpace
 from .whitening import gaussian_whitening
+
+# With more unknowns, solving soundings together saves little.
+_MOST_STACKED = 100
+# Soundings that are solved together have sds within this factor of the stated ones, and correlations that are
+# symmetric to rounding and far from singular. The others go through all the checks of a prior.
+_MOST_RATIO, _ROUNDING, _LEAST_PIVOT = 30.0, 1e-7, 1e-4
 
 
 def conformed_covariances(problem: Problem, given: Any, place: Placing) -> dict[str, Labelled]:
@@ -63,6 +70,36 @@ def _ordered(values: Labelled, elements: list[str], coords: Array | None) -> Lab
     return values.taken(values.lead + 1, (rows if columns.labels is None else columns).order_for(wanted, values.what))
 
 
+def stacked_roots(problem: Problem, covariances: Mapping[str, Array]) -> tuple[Problem, Array, Array]:
+    """Which soundings can be solved together although their covariances (k, n, n) differ.
+
+    Those are the regular ones whose sds are near the stated prior's, since they share its scale for steps and rounding.
+
+    Returns:
+        The problem to solve them with, their places, and their `Measurements.roots`.
+    """
+    usual, count = (problem.stated or problem).space.scale, len(next(iter(covariances.values())))
+    spans = {name: _span(problem, name) for name in covariances}
+    common = with_covariances(problem, {name: np.diag(usual[span] ** 2) for name, span in spans.items()})
+    if not common.space.size == len(usual) <= _MOST_STACKED:
+        return common, np.empty(0, int), np.empty(0)
+    roots, fit = np.tile(common.space.root.matrix, (count, 1, 1)), np.ones(count, bool)
+    for name, span in spans.items():
+        with np.errstate(all="ignore"):
+            sd = np.sqrt(covariances[name].diagonal(0, 1, 2))
+            correlation = covariances[name] / sd[:, None] / sd[..., None]
+            lower = correlation @ inverse_root(np.nan_to_num(correlation)).mT
+            fit &= (np.abs(np.log(sd / usual[span])) < np.log(_MOST_RATIO)).all(axis=1)
+            fit &= (np.abs(correlation - correlation.mT) < _ROUNDING).all(axis=(1, 2))
+            fit &= (lower.diagonal(0, 1, 2) > _LEAST_PIVOT).all(axis=1)
+            roots[:, span, span] = sd[..., None] * lower
+    return common, np.flatnonzero(fit), roots[fit]
+
+
+def _span(problem: Problem, name: str) -> slice:
+    return problem.state[name].span if name else slice(0, problem.state.size)
+
+
 def with_covariances(problem: Problem, covariances: Mapping[str, Array], *, own: bool = True) -> Problem:
     """A copy for solving, with these covariances in its space. It shares all else, and its `prior` is as stated.
 
@@ -71,7 +108,7 @@ def with_covariances(problem: Problem, covariances: Mapping[str, Array], *, own:
     space, n = problem.space, problem.state.size
     whitenings = {rows.start: whitening for whitening, rows, _ in space.parts()}
     for name, cov in covariances.items():
-        span = problem.state[name].span if name else slice(0, n)
+        span = _span(problem, name)
         what = f"`prior_cov`[{name!r}]" if name and len(problem.state.blocks) > 1 else "`prior_cov`"
         root = prior_covariance_root(cov, what, None, len(cov))
         whitenings = {start: each for start, each in whitenings.items() if not span.start <= start < span.stop}

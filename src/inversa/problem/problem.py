@@ -16,6 +16,7 @@ from ..arrays import Array
 from ..data import Form, labelled, plain, text_of_units
 from ..display import Printable, Summary, Table, listed
 from ..errors import InputError
+from ..linalg.stacked_root import StackedRoot
 from .arguments import as_input, boxed, by_name, conformed_input, conformed_states, conformed_table, noise_for
 from .binding import Binding
 from .chunk import prepare_one, prepare_state
@@ -259,6 +260,14 @@ class Problem(Printable):
                 )
             self._likelihoods[size] = Likelihood(self.noise, size)
         return self._likelihoods[size]
+
+    def space_for(self, roots: Array | None) -> WhitenedSpace:
+        """The space of soundings with these `Measurements.roots`. Its `scale` stays that of this problem."""
+        if roots is None:
+            return self.space
+        space = copy.copy(self.space)
+        vars(space).update(root=StackedRoot(roots), diagonal=False, leading=np.empty((0, space.size)))
+        return space
 
     def measurement(self, y: Any, inputs: Any = None) -> Measurements:
         """One measurement and its inputs, checked and in the order and units of a problem that is `adapted` to them."""

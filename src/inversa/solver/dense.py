@@ -82,7 +82,7 @@ class DenseLinearisation(Linearisation):
         if not (unsafe := ~safe.all(axis=1) & finite & (curvature >= 0).all(axis=1)).any():
             return root
         own = objective.take(unsafe)
-        whitened = space.apply_root_transpose(whitened_jacobian(own, self.take(unsafe))[0])
+        whitened = own.space.apply_root_transpose(whitened_jacobian(own, self.take(unsafe))[0])
         factors = np.concatenate([whitened.mT, identity(space.size) * np.sqrt(curvature[unsafe, None])], axis=1)
         # Only a direction in which the prior is flat can be null.
         accuracy = own.jacobian_accuracy(len(factors)) * (curvature[unsafe] == 0).any(axis=1)

@@ -57,7 +57,7 @@ class Objective:
     def __init__(
         self, problem: Problem, data: Measurements, evaluator: Evaluator | None = None, options: RouteOptions = DENSE
     ) -> None:
-        self.problem, self.space = problem, problem.space
+        self.problem, self.space = problem, problem.space_for(data.roots)
         self.data = self._all = data
         self.likelihood = problem.likelihood(data.y.shape[1])
         self.evaluator = evaluator or evaluator_for(problem, data)
@@ -127,6 +127,8 @@ class Objective:
         part = copy.copy(self)
         part.soundings = self.soundings[members]
         vars(part).pop("data", None)
+        if self._all.roots is not None:
+            part.space = self.problem.space_for(part.data.roots)
         return part
 
     @cached_property

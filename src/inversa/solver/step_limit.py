@@ -31,7 +31,8 @@ def share_in_reach(objective: Objective, u: Array, step: Array) -> Array | None:
     if every(near := np.vecdot(end, end) < _REACH**2):
         return None
     rows, share = np.flatnonzero(~near), np.ones(len(near))
-    share[rows] = 1 / np.fmax(overreach(space, np.broadcast_to(u, end.shape)[rows], step[rows]), 1.0)
+    beyond = overreach(objective.take(rows).space, np.broadcast_to(u, end.shape)[rows], step[rows])
+    share[rows] = 1 / np.fmax(beyond, 1.0)
     return None if every(share == 1) else share
 
 

@@ -71,9 +71,9 @@ def search(objective: Objective, point: Linearisation, radius: Array) -> Found:
         own, amounts = objective.take(members), pull / damping
         if space.bounded and point.explicit:
             root = np.sqrt(damping)
-            amounts = space.constrain(z[members], directions[members] / root[..., None], amounts * root) / root
+            amounts = own.space.constrain(z[members], directions[members] / root[..., None], amounts * root) / root
         step = np.vecmat(amounts, directions[members])
-        u = space.nearest_inside(point.u[members] + step, own.data.offset)
+        u = own.space.nearest_inside(point.u[members] + step, own.data.offset)
         if (share := share_in_reach(own, point.u[members], step)) is None:
             outputs = own.outputs(u)
         else:
