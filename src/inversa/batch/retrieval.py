@@ -22,6 +22,7 @@ from .columns import quantities
 from .job import Job
 from .kept import NEED_JACOBIAN, kept_values
 from .outcome import Answer
+from .signature import STATE
 
 
 def soundings_per_step(problem: Problem, channels: int, most: int = 1024) -> int:
@@ -57,7 +58,8 @@ class RetrievalJob(Job):
             columns |= diagnostics(estimate, solution.status, solution.iterations, self.keep)
         if "calls" in self.keep:
             columns["calls"] = objective.calls_by_sounding
-        return Answer(columns, errors_of(objective, solution), {}, solution.point.u, generic_move(solution.cov_root))
+        step = generic_move(solution.cov_root) if STATE in self.columns else None
+        return Answer(columns, errors_of(objective, solution), {}, solution.point.u, step)
 
 
 def with_kept(objective: Objective, point: Linearisation, keep: list[str]) -> Linearisation:

@@ -1,6 +1,7 @@
 """Which soundings to hand out next, and how many at a time."""
 
 from collections import deque
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +57,8 @@ class Scheduler:
             return (self._first or self._last).popleft()
         share = len(self._rows) // (2 * workers) if workers > 1 else len(self._rows)
         size = min(self._size, max(share, int(self._rate * _LEAST_SECONDS), self._least))
-        rows = self._rows[: size // self._step * self._step or size]
+        # A short remainder would take nearly as long as a whole step, so the last few groups are made equal.
+        rows = self._rows[: size // self._step * self._step or ceil(len(self._rows) / ceil(len(self._rows) / size))]
         rows = rows[: rows.searchsorted(rows[0] + _MOST_SPAN * self._most)]
         self._rows = self._rows[len(rows) :]
         return SoundingGroup(rows)
@@ -65,7 +67,9 @@ class Scheduler:
         """Size the coming groups by one of `count` that is done. Only those that `worked` say anything of the cost."""
         if worked:
             self._rate, self._largest_timed = worked / max(seconds, 1e-6), max(self._largest_timed, count)
-            size = min(self._rate * TASK_SECONDS, _MOST_GROWTH * self._largest_timed)
+            # Soundings that are only worth sending together are a fair sample of a whole step.
+            most = max(_MOST_GROWTH * self._largest_timed, self._step if self._least > 1 else 0)
+            size = min(self._rate * TASK_SECONDS, most)
             self._size = int(np.clip(size, self._least, self._most))
             self._is_full_size = seconds > TASK_SECONDS / 4 or 2 * count > self._most
         elif not self._rate and seconds < _LEAST_SECONDS:
