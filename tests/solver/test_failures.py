@@ -205,3 +205,22 @@ def test_two_components_that_start_alike_are_told_apart(others, seed):
     result = iv.retrieve(problem, forward(truth))
     # The best state with equal rates is a saddle, and costs more than the truth does.
     assert result.converged and result.cost < truth @ truth and abs(result.x[0] - result.x[1]) > 0.3
+
+
+@pytest.mark.parametrize(("peaks", "others", "seed", "df"), [(2, 8, 0, 5), (3, 30, 5, None)])
+def test_peaks_that_start_alike_are_parted_beside_strong_upward_curvature(peaks, others, seed, df):
+    rng, t = np.random.default_rng(seed), np.linspace(-3, 3, 90)
+    slopes = rng.standard_normal((others, 90)) / 40
+
+    def forward(x):
+        height, centre, sharpness = x[: 3 * peaks].reshape(3, peaks, 1)
+        return (height * np.exp(-(((t - centre) * np.exp(sharpness)) ** 2))).sum(axis=0) + x[3 * peaks :] @ slopes
+
+    mean = np.r_[np.ones(peaks), np.zeros(2 * peaks + others)]
+    truth = mean + np.r_[0.2 * rng.standard_normal(peaks), np.linspace(-1, 1, peaks), [0.4] * peaks, [0] * others]
+    y = forward(truth) + 0.02 * rng.standard_normal(90)
+    prior = iv.Gaussian(mean, sd=1, lower=None if df else np.where(mean > 0, 0, -np.inf))
+    result = iv.retrieve(
+        iv.Problem(forward, prior, iv.StudentNoise(df, scale=0.02) if df else iv.GaussianNoise(sd=0.02)), y
+    )
+    assert result.converged and np.sort(result.x[peaks : 2 * peaks]) == approx(np.linspace(-1, 1, peaks), abs=0.1)

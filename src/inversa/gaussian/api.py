@@ -19,7 +19,7 @@ from ..solver.gauss_newton import Settings
 from ..solver.linearisation import Linearisation, linearise, linearised_with
 from ..solver.objective import Objective
 from ..solver.routes import DENSE, SD_TOLERANCE, RouteOptions, route_options
-from ..solver.solve import jacobian_fault, solve, solve_within_budget
+from ..solver.solve import jacobian_fault, solve, solve_compiled, solve_within_budget
 from ..solver.status import Status
 from .from_solver import Recorder, estimate_of, retrieval_of
 from .information import Information
@@ -68,7 +68,7 @@ def retrieve(
     objective = Objective(problem, data, evaluator, route_options(route, sd_tolerance))
     recorder = Recorder(objective)
     settings = solver_settings(max_iterations, tolerance, damped, recorder.watch)
-    search = solve if max_calls is None else solve_within_budget
+    search = solve_within_budget if max_calls else solve_compiled if objective.evaluator.compiled else solve
     solution = search(objective, problem.coordinates(start, "`start`"), settings)
     result = retrieval_of(objective, solution, recorder.iterates)
     if not result.converged:

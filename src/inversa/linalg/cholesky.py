@@ -29,7 +29,7 @@ def solve_positive(matrices: Array, vectors: Array, xp: Namespace = np) -> tuple
         roots = upper.diagonal()
         pivots = (roots * roots / matrix.diagonal()).tolist()
         return solution.T, np.array([math.nan if failed or math.isnan(pivots[-1]) else min(pivots)])
-    if _across_batch(matrices, xp):
+    if _across_batch(matrices, xp) and (xp is np or len(vectors) > 1):
         factor = _factor_entries(matrices, xp)
         solved = _substitute(factor, list(vectors.T))
         solution = xp.stack(_substitute(_reversed_transpose(factor), solved[::-1])[::-1], axis=1)

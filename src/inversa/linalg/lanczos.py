@@ -9,14 +9,19 @@ from .cholesky import solve_positive
 
 
 def negative_directions(
-    product: Callable[[Array, Array], Array], start: Array, steps: int, *, tolerance: float, enough: float | None = None
+    product: Callable[[Array, Array], Array],
+    start: Array,
+    most: Array | int,
+    *,
+    tolerance: float,
+    enough: float | None = None,
 ) -> dict[int, Array]:
     """Lanczos' method with full reorthogonalisation, for a batch of operators.
 
     Args:
         product: Gets the numbers of some members and a unit vector (j, n) for each, and applies their operators.
         start: (k, n) the first vectors.
-        steps: The most products for each member.
+        most: The most products, for all members or for each.
         tolerance: A member stops when less than this of a product lies outside its subspace, or the product is NaN.
         enough: A member also stops once it has a Ritz value below this.
 
@@ -24,7 +29,7 @@ def negative_directions(
         For each member with negative Ritz values, their vectors (j, n), lowest first.
     """
     k, n = start.shape
-    steps = min(steps, n)
+    most, steps = np.broadcast_to(most, k), min(int(np.max(most)), n)
     basis, projected = np.zeros((k, steps, n)), np.tile(np.eye(steps), (k, 1, 1))
     members, vectors = np.arange(k), start
     for step in range(steps):
@@ -37,7 +42,7 @@ def negative_directions(
         projected[members, step, : step + 1] = projected[members, : step + 1, step] = np.matvec(known, images)
         for _ in range(2):
             images = images - np.vecmat(np.matvec(known, images), known)
-        going = np.linalg.norm(images, axis=1) > tolerance
+        going = (np.linalg.norm(images, axis=1) > tolerance) & (step + 1 < most[members])
         if enough is not None and going.any():
             going &= _is_positive(projected[members] - enough * np.eye(steps))
         members, vectors = members[going], images[going]

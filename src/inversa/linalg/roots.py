@@ -86,7 +86,7 @@ class DiagonalRoot(Root):
         return self.diagonal
 
     def congruence(self, information: Array) -> Array:
-        return information * self._squares
+        return information * (self._squares if isinstance(self._row, np.ndarray) else self._row.T * self._row)
 
     @cached_property
     def _squares(self) -> Array:

@@ -77,6 +77,8 @@ class CompiledModel:
         self.bindings, self._form = (self._function, self._given), problem.form
         self._state, self._unknowns = problem.state, problem.unknowns.size
         self.prediction = jax.jit(self._prediction)
+        #: Compiled loops of the solver, by the structure of the prior and the shapes of the data.
+        self.descents: dict[Any, Any] = {}
         #: F (k, m) and the transposed Jacobians (k, N, m), of states (k, N) and their inputs.
         self.predict = Blockwise(self.prediction, 2**16 // size)
         self.differentiate = Blockwise(self.jacobian, 2**17 // (size * self._unknowns))

@@ -3,7 +3,7 @@
 import math
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import jax
 from ..arrays import Array
 from ..linalg.threads import lapack_budget
 from ..problem.double_precision import double_precision
+from .tracing import equations
 
 _ROUTINES = {"cholesky", "lu", "triangular_solve", "qr", "geqrf", "geqp3", "householder_product", "svd"}
 _ROUTINES |= {"eig", "eigh", "schur", "hessenberg", "tridiagonal", "tridiagonal_solve"}
@@ -35,7 +36,8 @@ def batch_limit(function: Callable[..., Any], x: Array, inputs: dict[str, Array]
     if math.isinf(budget := lapack_budget()):
         return BatchLimit()
     with double_precision():
-        calls = list(_operands(jax.make_jaxpr(function)(x, inputs)))
+        routines = [each for each in equations(jax.make_jaxpr(function)(x, inputs)) if each.primitive.name in _ROUTINES]
+    calls = [atom.aval.shape for each in routines for atom in each.invars if atom.aval.ndim > 1]
     if not calls:
         return BatchLimit()
     # A derivative solves for one more column with each unknown.
@@ -43,13 +45,3 @@ def batch_limit(function: Callable[..., Any], x: Array, inputs: dict[str, Array]
     if work > budget and any(math.prod(shape[:-2]) > 1 for shape in calls):
         return BatchLimit(1, _LOCK)
     return BatchLimit(max(int(budget // max(work, 1)), 1))
-
-
-def _operands(jaxpr: Any) -> Iterator[tuple[int, ...]]:
-    """The shapes of the matrices that go to LAPACK."""
-    for equation in jaxpr.eqns:
-        if equation.primitive.name in _ROUTINES:
-            yield from (atom.aval.shape for atom in equation.invars if atom.aval.ndim > 1)
-        for inner in jax.tree.leaves(list(equation.params.values())):
-            if hasattr(inner, "eqns"):
-                yield from _operands(inner)

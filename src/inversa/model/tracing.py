@@ -7,6 +7,7 @@ traced again, and the two traces are compared.
 
 import itertools
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from numbers import Number
@@ -63,6 +64,15 @@ def has_changed(binding: Binding, *, thorough: bool) -> bool:
 def forget(binding: Binding) -> None:
     """Drop the record of a function whose compiled forms are dropped."""
     _RECORDS.pop(binding, None)
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """The operations of a trace, with those inside its loops and calls."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(inner, "eqns"):
+                yield from equations(inner)
 
 
 def _traced(binding: Binding, form: Any) -> tuple[core.ClosedJaxpr, Any]:

@@ -1,6 +1,7 @@
 """The coordinates that solvers and samplers work in, and the prior in them."""
 
-from collections.abc import Iterator, Sequence
+import copy
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -89,6 +90,27 @@ class WhitenedSpace(WorkingScale):
         """Each independent prior with its place in z and in u."""
         rows, columns = (spans([whitening.root.shape[axis] for whitening in self.whitenings]) for axis in (0, 1))
         return list(zip(self.whitenings, rows, columns, strict=True))
+
+    @cached_property
+    def numbers(self) -> tuple[Array, ...]:
+        """What differs between priors of one `structure`, so that compiled code can take it as an argument."""
+        root = self.root.matrix if self.root.diagonal is None else self.root.diagonal
+        return root, self.offset, self.centre, self.scale, self.lower, self.upper, self._rounding
+
+    @cached_property
+    def structure(self) -> tuple[Hashable, ...] | None:
+        """All else that a Gauss-Newton step depends on. It is None if that includes functions of the prior's own."""
+        if self.densities or self.transforms or not isinstance(self.root, DenseRoot | DiagonalRoot):
+            return None
+        masks = self.whitened, self.logarithmic, self.scale_free_working
+        return self.numbers[0].shape, self.bounded, self.proper, *(mask.tobytes() for mask in masks)
+
+    def with_numbers(self, numbers: Sequence[Array]) -> "WhitenedSpace":
+        """A space of the same `structure` with other `numbers`, for taking Gauss-Newton steps only."""
+        other = copy.copy(self)
+        root, other.offset, other.centre, other.scale, other.lower, other.upper, other._rounding = numbers
+        other.root, other._offset_row = DenseRoot(root) if root.ndim == 2 else DiagonalRoot(root), other.offset[None]
+        return other
 
     def apply_root(self, du: Array) -> Array:
         """The change in z for a change in u, along the last axis."""

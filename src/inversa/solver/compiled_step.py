@@ -20,17 +20,20 @@ from ..linalg.covariance_root import CovarianceRoot
 from ..model.compiled import CompiledModel, UntraceableError, batched, compiled_code, require_numeric, trace
 from ..model.deadlock import BatchLimit, batch_limit
 from ..model.differences import moved_inward
-from ..problem.binding import row_of
+from ..problem.binding import Binding, row_of
 from ..problem.double_precision import double_precision
 from ..problem.likelihood import Likelihood, Measurements
-from ..problem.problem import Problem
+from ..problem.space import WhitenedSpace
 from .dense import DenseLinearisation, newton
-from .derivative_check import CHECK_DISTANCE, DerivativeCheck
+from .derivative_check import CHECK_DISTANCE, DerivativeCheck, second_order_from_cost
 from .derivatives import jacobian
+from .linearisation import Linearisation
 from .objective import Objective
 
+#: XLA leaves half of a CPU's widest registers unused unless it is told.
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 # Each thread of a batch has soundings of its own. XLA would also split each block among the cores, at a loss.
-_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", "xla_cpu_prefer_vector_width": 512}
+_CPU_OPTIONS = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner", **WIDE_VECTORS}
 
 # Members that share a state share its Jacobian too, so this many times more of them fit the cache.
 _SHARED_BLOCKS = 8
@@ -40,8 +43,10 @@ _ALIGNMENT = 64
 class TracedProblem:
     """A problem's functions in a form that JAX can trace. `outputs` takes one state, and the others a batch."""
 
-    def __init__(self, problem: Problem, likelihood: Likelihood, model: CompiledModel) -> None:
-        self.space, self.scales, self.likelihood, self.model = problem.space, problem.scales, likelihood, model
+    def __init__(
+        self, space: WhitenedSpace, scales: list[Binding | None], likelihood: Likelihood, model: CompiledModel
+    ) -> None:
+        self.space, self.scales, self.likelihood, self.model = space, scales, likelihood, model
 
     def outputs(self, z: Array, inputs: dict[str, Array]) -> Any:
         """The likelihood's outputs (width,) at one z (N,)."""
@@ -55,13 +60,20 @@ class TracedProblem:
                 scales = scales.at[index].set(trace(binding, x, inputs, prediction[index]))
         return jnp.concatenate([prediction, jnp.log(scales)])
 
-    def linearise(self, data: Measurements, u: Array) -> tuple[Array, ...]:
-        """The cost, followed by what `newton` gives."""
+    def linearise(self, data: Measurements, u: Array) -> Linearisation:
+        """What `DenseLinearisation.at` gives."""
         z = self.space.working(u, data.offset, jnp)
-        fit = self.likelihood.fit(batched(self.outputs)(z, data.inputs), data, jnp)
+        outputs = batched(self.outputs)(z, data.inputs)
         slopes = batched(partial(self.model.automatic, self.outputs))(z, data.inputs)
+        fit = self.likelihood.fit(outputs, data, jnp)
         whitened = self.likelihood.whiten(slopes, fit.spread, data, jnp)
-        return fit.misfit + self.space.penalty(u, jnp), *newton(self.space, u, whitened, fit.residual, jnp)
+        cost = fit.misfit + self.space.penalty(u, jnp)
+        return Linearisation(u, cost, outputs, slopes, *newton(self.space, u, whitened, fit.residual, jnp))
+
+    def quadratic(self, data: Measurements, u: Array) -> tuple[Array, ...]:
+        """The cost, followed by what `newton` gives."""
+        _, cost, _, _, *rest = self.linearise(data, u)
+        return cost, *rest
 
     def cost(self, data: Measurements, u: Array) -> tuple[Any]:
         """The cost alone."""
@@ -106,12 +118,10 @@ class CompiledLinearisation(DenseLinearisation):
             z = objective.working(self.u)
             moved = moved_inward(z, space.apply_root(move), space.lower, space.upper)
             move = space.coordinates(moved, z)
-        rise = np.einsum("ki,ki->k", np.einsum("kij,kj->ki", self.precision, move), move)
-        expected = self.cost + 2 * np.einsum("ki,ki->k", self.gradient, move) + rise
         cost = _step_of(objective, len(move)).cost(objective.soundings, self.u + move)
-        # Other noise curves otherwise than expected along every axis by chance, so only the mean over them is a sign.
-        unit = CHECK_DISTANCE**2 if objective.likelihood.gaussian else rise.clip(CHECK_DISTANCE**2)
-        return DerivativeCheck(np.zeros(len(move), bool), (cost - expected) / unit)
+        return DerivativeCheck(
+            np.zeros(len(move), bool), second_order_from_cost(self, move, cost, objective.likelihood)
+        )
 
 
 def _step_of(objective: Objective, calls: int) -> "CompiledStep":
@@ -163,7 +173,7 @@ class _Kernels:
         self.lock = limit.lock
         self.linearise, self.cost = (
             jax.jit(partial(_in_blocks, kernel, min(width, limit.rows)), compiler_options=_CPU_OPTIONS)
-            for kernel in (traced.linearise, traced.cost)
+            for kernel in (traced.quadratic, traced.cost)
         )
 
 
@@ -190,7 +200,8 @@ def _kernels(objective: Objective) -> _Kernels | None:
         return None
     if model is None or not problem.space.traceable or objective.route is not DenseLinearisation:
         return None
-    traced, one = TracedProblem(problem, likelihood, model), (problem.space.offset, row_of(data.inputs, 0))
+    traced = TracedProblem(problem.space, problem.scales, likelihood, model)
+    one = problem.space.offset, row_of(data.inputs, 0)
     try:
         with double_precision():
             outputs = jax.eval_shape(traced.outputs, *one)

@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, some
+from ..arrays import Array, Namespace, some
 from ..linalg.covariance_root import CovarianceRoot
 from ..model.differences import generic, inward, moved_inward
+from ..problem.likelihood import Likelihood
 
 if TYPE_CHECKING:
     from .linearisation import Linearisation
@@ -78,6 +79,16 @@ def check_along(
         own_excess = rise + np.vecdot(2 * fit.residual - expected, expected)
         excess += np.where(own_excess < -np.vecdot(expected, expected) / 2, own_excess, 0.0)
     return DerivativeCheck(doubtful, excess / squared)
+
+
+def second_order_from_cost(
+    point: "Linearisation", move: Array, cost: Array, likelihood: Likelihood, xp: Namespace = np
+) -> Array:
+    """The second-order term from the cost alone, `CHECK_DISTANCE` along a direction. The gradient must be exact."""
+    rise = xp.vecdot(xp.matvec(point.precision, move), move)
+    expected = point.cost + 2 * xp.vecdot(point.gradient, move) + rise
+    # Other noise curves otherwise than expected along every axis by chance, so only the mean over them is a sign.
+    return (cost - expected) / (CHECK_DISTANCE**2 if likelihood.gaussian else rise.clip(CHECK_DISTANCE**2))
 
 
 def _compare(

@@ -1,4 +1,4 @@
-"""The rules for undamped steps. NumPy runs them, and JAX compiles them."""
+"""The rules for undamped steps. A compiled loop follows them too."""
 
 from typing import Protocol
 
@@ -37,8 +37,7 @@ def propose(
     offset: Array | None,
     point: Quadratic,
     previous: Quadratic,
-    slack: Array | float = 0.0,
-    xp: Namespace = np,
+    slack: Array | float,
 ) -> tuple[Array, Array, Array]:
     """The Gauss-Newton step, accelerated where convergence is slow and the decrement is above the `slack`.
 
@@ -46,16 +45,16 @@ def propose(
         The steps, the fall in cost that they promise, and the squared distance to the mode in posterior sds.
     """
     plain, slow = (point.step, point.decrement, point.decrement), is_slow(point, previous)
-    if xp is np and not some(slow):
+    if not some(slow):
         return plain
-    step, promised, distance = accelerate(point, previous, xp)
-    slow &= (point.decrement > slack) & xp.isfinite(promised)
+    step, promised, distance = accelerate(point, previous)
+    slow &= (point.decrement > slack) & np.isfinite(promised)
     if space.bounded:
         slow &= space.inside(point.u + step, offset)
     return (
-        xp.where(slow[:, None], step, plain[0]),
-        xp.where(slow, promised, plain[1]),
-        xp.where(slow, distance, plain[2]),
+        np.where(slow[:, None], step, plain[0]),
+        np.where(slow, promised, plain[1]),
+        np.where(slow, distance, plain[2]),
     )
 
 
@@ -64,22 +63,22 @@ def is_slow(point: Quadratic, previous: Quadratic) -> Array:
     return (point.decrement > _SLOW * previous.decrement) & (previous.decrement < _NEAR)
 
 
-def accelerate(point: Quadratic, previous: Quadratic, xp: Namespace = np) -> tuple[Array, Array, Array]:
+def accelerate(point: Quadratic, previous: Quadratic) -> tuple[Array, Array, Array]:
     """What `propose` gives after one BFGS update of the precision, for the curvature that the last move revealed.
 
     Gauss-Newton leaves out the model's own curvature, and so crawls or oscillates when the residual is large.
     """
     move, turn = point.u - previous.u, point.gradient - previous.gradient
-    curvature = xp.vecdot(move, turn)[:, None]
-    share = xp.vecdot(move, point.gradient)[:, None] / curvature
+    curvature = np.vecdot(move, turn)[:, None]
+    share = np.vecdot(move, point.gradient)[:, None] / curvature
     partial = point.step + share * (previous.step - point.step)
-    step = partial - move * (share + xp.vecdot(turn, partial)[:, None] / curvature)
-    gain = -xp.vecdot(point.gradient, step) / point.decrement
+    step = partial - move * (share + np.vecdot(turn, partial)[:, None] / curvature)
+    gain = -np.vecdot(point.gradient, step) / point.decrement
     usable = (curvature[:, 0] > 0) & (gain > 1 / _MOST_GAIN) & (gain < _MOST_GAIN)
     # Where the cost curved down along the move, a longer step is tried.
-    gain = xp.where(usable, gain, xp.where(curvature[:, 0] > 0, 1.0, 3.0))
-    step = xp.where(usable[:, None], step, gain[:, None] * point.step)
-    return step, gain * point.decrement, xp.maximum(gain, 1) ** 2 * point.decrement
+    gain = np.where(usable, gain, np.where(curvature[:, 0] > 0, 1.0, 3.0))
+    step = np.where(usable[:, None], step, gain[:, None] * point.step)
+    return step, gain * point.decrement, np.maximum(gain, 1) ** 2 * point.decrement
 
 
 def exceeds_own_size(u: Array, step: Array, xp: Namespace = np) -> Array:

@@ -6,7 +6,7 @@ check shows much curvature, a few Hessian-vector products look for a direction i
 
 import numpy as np
 
-from ..arrays import Array, every, identity, some
+from ..arrays import Array, every, some
 from ..linalg.covariance_root import CovarianceRoot
 from ..linalg.lanczos import negative_directions
 from ..model.differences import generic
@@ -19,41 +19,45 @@ from .step_limit import in_reach
 
 # Curvatures are relative to that of Gauss-Newton. A second-order term beyond this is worth Hessian-vector products.
 _SUSPECT = 0.3
+# The small terms of many unknowns seldom add up to this.
+_STRONG = 6
 # Each product costs a Jacobian. They stop early once the Hessian shows nothing new, or clearly curves down.
 _MOST_PRODUCTS, _NOTHING_NEW, _CLEARLY_DOWN = 5, 0.02, -0.1
 # The step of a product, in posterior sds. It is also at most this share of an unknown's typical size.
 _PRODUCT_STEP = 0.02
-# More collinear columns than this are the levels of a profile, which the data see only together.
-_MOST_COLLINEAR = 12
+# So many powers leave 6% of a direction in which the data weigh as much as the prior. Less than the second is nothing.
+_POWERS, _LEAST_LEFT = 4, 0.1
+# Upward and downward curvature may cancel along one such direction, so this many are probed.
+_PROBES = 2
+# Lanczos' method starts from one of them, with this much of every axis added.
+_OF_ALL_AXES = 0.003
 # The moves off a saddle that are tried, in posterior sds, and the place among them of the shortest that is taken.
 _LENGTHS, _SHORTEST = np.geomspace(0.01, 30, 8), 3
 # The same along a direction that nothing confines, relative to the size of the state.
 _FLAT_LENGTHS = np.array([1e-3, 0.03, 0.3, 0.9, 3, 30])
 
 
-def may_be_saddle(
-    objective: Objective, point: Linearisation, cov_root: CovarianceRoot, second_order: Array, first: Linearisation
-) -> bool:
+def may_be_saddle(point: Linearisation, cov_root: CovarianceRoot, second_order: Array, starts: Array) -> bool:
     """Whether any member shows a sign that `lower_states` would follow up."""
-    if not point.explicit:
-        return False
-    if some(cov_root.null) or not every(np.abs(second_order) < _SUSPECT):
-        return True
-    return some(_unmoved(point, first)) or (point.u.shape[1] >= MANY and some(_apart(objective, point) != 0))
+    return some(cov_root.null) or not every(np.abs(second_order) < _SUSPECT) or some(_unmoved(point, starts))
 
 
 def lower_states(
     objective: Objective, point: Linearisation, cov_root: CovarianceRoot, second_order: Array, first: Linearisation
 ) -> dict[int, Array]:
     """A lower u (1, size) for each converged member that is on a saddle or a plateau."""
-    if not point.explicit:
-        return {}
-    space, unmoved, start = objective.space, _unmoved(point, first), generic_move(cov_root)
+    space, unmoved, start = objective.space, _unmoved(point, first.u), generic_move(cov_root)
     # Along many unknowns at once, small terms add up, so those need a strong sign. A saddle curves up too.
-    least, most = (-_SUSPECT, _SUSPECT) if space.size < MANY else (-max(6, space.size / 8), 3 * space.size)
+    least, most = (-_SUSPECT, _SUSPECT) if space.size < MANY else (-max(_STRONG, space.size / 8), 3 * space.size)
     suspect = ~((least < second_order) & (second_order < most))
     # The other directions may have hidden the curvature along those that symmetry has kept the search from.
-    for direction, most in ((start * unmoved, np.inf), (_apart(objective, point), _SUSPECT)):
+    strong = np.abs(second_order) > _STRONG
+    unmeasured = _unmeasured(objective, point, cov_root)
+    if space.size >= MANY:
+        unmeasured *= strong[:, None, None]
+    probes = [(start * unmoved, np.inf), *((each, _SUSPECT) for each in unmeasured.swapaxes(0, 1))]
+    start = np.where(unmeasured[:, 0].any(axis=1, keepdims=True), unmeasured[:, 0] + _OF_ALL_AXES * start, start)
+    for direction, most in probes:
         if (rows := np.flatnonzero(~suspect & direction.any(axis=1))).size:
             along = point.take(rows).check(objective.take(rows), cov_root.take(rows), direction[rows]).second_order
             rows = rows[~((along > -_SUSPECT) & (along < most))]
@@ -61,7 +65,9 @@ def lower_states(
 
     directions: dict[int, list[Array]] = {}
     if (rows := np.flatnonzero(suspect | cov_root.null.any(axis=1))).size:
-        found = _downward(objective.take(rows), point.take(rows), cov_root.take(rows), start[rows])
+        # Beside strong curvature, weak curvature takes longer to show.
+        products = _MOST_PRODUCTS * np.where(strong[rows], 2, 1)
+        found = _downward(objective.take(rows), point.take(rows), cov_root.take(rows), start[rows], products)
         directions = {int(rows[i]): each for i, each in found.items()}
     # Curvature says nothing of a start where the model is flat to one side, or to second order.
     stationary = (first.decrement < 1e-10 * first.cost) & unmoved.all(axis=1) & (first.u == space.centre).all(axis=1)
@@ -76,32 +82,28 @@ def lower_states(
     return lower
 
 
-def _unmoved(point: Linearisation, first: Linearisation) -> Array:
+def _unmoved(point: Linearisation, starts: Array) -> Array:
     """(k, size) which coordinates are where they began."""
-    return np.abs(point.u - first.u) < 1e-5
+    return np.abs(point.u - starts) < 1e-5
 
 
-def _apart(objective: Objective, point: Linearisation) -> Array:
-    """(k, size) a move of about one sd that parts coordinates with collinear columns, like components started alike.
+def _unmeasured(objective: Objective, point: Linearisation, cov_root: CovarianceRoot) -> Array:
+    """(k, j, size) moves of one sd among the directions that the data do not constrain, or zero if there are none.
 
-    It is zero if there are none, or if the unknowns are so few that the derivative check would have shown them.
+    A reflection that leaves the model as it is, such as a change of sign or an exchange of components, holds the search
+    on its mirror. The Jacobian vanishes across that mirror. Power iteration on 1 − A finds such directions.
     """
-    if point.precision.shape[1] < MANY:
-        return np.zeros(point.u.shape)
-    information = point.precision - identity(point.u.shape[1]) * prior_terms(objective.space, point.u)[1][..., None]
-    own = information.diagonal(0, 1, 2)
-    alike = (np.abs(information) > (0.5 - 1e-5) * (own[:, None] + own[..., None])) & (own > 1e-3)[..., None]
-    count = alike.sum(axis=2)
-    collinear = (count > 1) & ((count > 1).sum(axis=1, keepdims=True) <= _MOST_COLLINEAR)
-    if not some(collinear):
-        return np.zeros(point.u.shape)
-    amounts = generic(own.shape[1])
-    move = collinear * (amounts - (np.sign(information) * alike) @ amounts / count.clip(1))
-    return move / np.sqrt(np.vecdot(move, np.matvec(point.precision, move))).clip(1e-150)[:, None]
+    k, size = point.u.shape
+    curvature = np.broadcast_to(prior_terms(objective.space, point.u)[1], (k, size))[:, None]
+    moves = np.broadcast_to(generic(_PROBES * size).reshape(_PROBES, size), (k, _PROBES, size))
+    for _ in range(_POWERS):
+        moves = cov_root.combine(cov_root.resolve(curvature * moves))
+    lengths = np.sqrt(np.vecdot(moves, curvature * moves))[..., None]
+    return np.where(lengths > _LEAST_LEFT, moves / lengths, 0.0)
 
 
 def _downward(
-    objective: Objective, point: Linearisation, cov_root: CovarianceRoot, start: Array
+    objective: Objective, point: Linearisation, cov_root: CovarianceRoot, start: Array, products: Array
 ) -> dict[int, list[Array]]:
     """By member, any directions in which the cost curves down, and one in which it is flat.
 
@@ -115,16 +117,16 @@ def _downward(
         gradient[moved] = linearise(objective.take(moved), u[moved]).gradient
 
     def product(members: Array, amounts: Array) -> Array:
-        own_axes = axes.take(members)
+        own, own_axes = objective.take(members), axes.take(members)
         move = own_axes.combine(amounts[:, None])[:, 0]
-        step = np.fmin(distance[members], np.fmin.reduce(longest[members] / np.abs(space.apply_root(move)), axis=1))
-        change = linearise(objective.take(members), u[members] + step[:, None] * move).gradient - gradient[members]
+        step = np.fmin(distance[members], np.fmin.reduce(longest[members] / np.abs(own.space.apply_root(move)), axis=1))
+        change = linearise(own, u[members] + step[:, None] * move).gradient - gradient[members]
         return own_axes.resolve(change[:, None])[:, 0] / step[:, None]
 
     amounts = axes.resolve(_precision_times(objective, point, start)[:, None])[:, 0] + null * generic(space.size)
     # Beside a bound the first direction that curves down may be one that the bound closes.
     enough = None if space.bounded else _CLEARLY_DOWN
-    down = negative_directions(product, amounts, _MOST_PRODUCTS, tolerance=_NOTHING_NEW, enough=enough)
+    down = negative_directions(product, amounts, products, tolerance=_NOTHING_NEW, enough=enough)
     found = {i: list(vectors[:3]) for i, vectors in down.items() if len(vectors)}
     for i in np.flatnonzero(null.any(axis=1)).tolist():
         found.setdefault(i, []).append(null[i] * generic(space.size))

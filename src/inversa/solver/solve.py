@@ -67,6 +67,20 @@ def solve(objective: Objective, starts: Array, settings: Settings = _DEFAULT, *,
         return solution
 
 
+def solve_compiled(objective: Objective, start: Array, settings: Settings = _DEFAULT) -> Solution:
+    """`solve` from one start (1, size) for a JAX model. One compiled loop takes the steps that need no damping."""
+    from .compiled_descent import descend_compiled
+
+    with np.errstate(all="ignore"):
+        if (descent := descend_compiled(objective, start, settings)) is None:
+            return solve(objective, start, settings)
+        solution = _solution(objective, descend(objective, descent.point, settings, descent.iterations))
+        ended = solution.point is descent.point and solution.status.item() == Status.CONVERGED
+        if ended and not may_be_saddle(descent.point, solution.cov_root, descent.second_order, start):
+            return solution
+        return _verified(objective, solution, settings, linearise(objective, start))
+
+
 def solve_within_budget(objective: Objective, start: Array, settings: Settings = _DEFAULT) -> Solution:
     """`solve` from one start (1, size). If the evaluator's budget runs out, the last iterate is the result."""
     last, steps = None, -1
@@ -145,7 +159,7 @@ def _verified(
             doubtful[converged], second_order[converged] = check_derivatives(
                 objective.take(converged), part.point, part.cov_root
             )
-    if not (objective.accuracies or some(doubtful) or may_be_saddle(objective, point, cov_root, second_order, first)):
+    if not (objective.accuracies or some(doubtful) or may_be_saddle(point, cov_root, second_order, first.u)):
         return solution
 
     restarts = _relearn(objective, solution, doubtful)
