@@ -19,9 +19,9 @@ from ..errors import InputError, UndefinedError
 from ..gaussian.dataset import build_dataset
 from ..limits import require_memory
 from ..linked.errors import linked_variance, warn_of_bias
-from ..problem.layout import shortest
-from ..solver.status import has_answer
+from ..problem.layout import Block, shortest
 from .groupings import Grouping, along_soundings, groupings
+from .reader import FlatBatch
 
 _PARTS = {
     "sd": "standard deviation of the error",
@@ -58,22 +58,23 @@ def average(
         `<name>`, the mean, and `<name>_sd`, its error. That is `<name>_random_sd`, `<name>_systematic_sd` and for a
         `linked` batch `<name>_linked_sd`, in quadrature. `count` and `poor_fits` are numbers of soundings.
     """
-    quantity, found = _Quantity(batch, name), groupings(batch, by)
-    warn_of_bias(batch, stacklevel=2)
+    flat = FlatBatch(batch)
+    block, found = _quantity(flat, name), groupings(batch, by)
     count = prod(len(grouping.labels) for grouping in found)
-    require_memory(8 * count * quantity.size, f"The means of {count:,} groups", "Give fewer or wider bins.")
-    x, sd = quantity.read(name), quantity.read(f"{name}_sd")
-    groups = _Groups(found, _weights(batch, where, weights), np.isfinite(x))
+    require_memory(8 * count * block.size, f"The means of {count:,} groups", "Give fewer or wider bins.")
+    x, sd = _read(flat, block, ""), _read(flat, block, "_sd")
+    groups = _Groups(found, _weights(flat, where, weights), np.isfinite(x))
 
-    common = groups.weighted(quantity.common_errors(systematic))
-    linked = groups.weighted(quantity.read(f"{name}_linked_error"))
+    common = groups.weighted(_common_errors(flat, block, systematic))
+    linked = groups.weighted(_read(flat, block, "_linked_error"))
     own = (_squared(groups.weighted(sd)) - _squared(common) - _squared(linked)).clip(0)
     variances = {"random_sd": groups.total(own), "systematic_sd": _squared(groups.total(common))}
     if linked.shape[2]:
-        nodes = along_soundings(batch, "link_index", "").values[groups.rows].astype(int)
+        nodes = flat.values("link_index")[groups.rows].astype(int)
         variances["linked_sd"] = linked_variance(nodes, batch["link_correlation"].values, linked, groups.of_row, count)
     sds = {part: np.sqrt(variance) for part, variance in ({"sd": sum(variances.values())} | variances).items()}
-    return _dataset(batch, quantity, groups, _mean(x, groups, batch[name].attrs), sds)
+    warn_of_bias(batch, stacklevel=2)
+    return _dataset(flat, block, groups, _mean(x, groups, block), sds)
 
 
 class _Groups:
@@ -112,99 +113,80 @@ class _Groups:
         return (self._members @ flat).reshape(prod(self.shape), *values.shape[1:])
 
 
-class _Quantity:
-    """One quantity of a batch, with a flat row of soundings."""
-
-    def __init__(self, batch: Any, name: Any) -> None:
-        if not (isinstance(batch, xr.Dataset) and "status" in batch and batch["status"].ndim):
-            raise InputError("`batch` must be the Dataset of `retrieve_many` or `infer_many`, with its `status`.")
-        self._batch, self.name, self._dims = batch, name, batch["status"].dims
-        names = [str(each) for each in batch.data_vars if f"{each}_sd" in batch]
-        if name not in names:
-            raise InputError(
-                f"{name!r} is no block or derived quantity of this batch. Name one of {listed(names, 20)}."
-            )
-        if not set(self._dims) <= set(batch[name].dims):
-            raise InputError(f"{name!r} is shared: it has one value for the batch, and its error is {name}_sd.")
-        self.sizes = {str(dim): size for dim, size in batch[name].sizes.items() if dim not in self._dims}
-        self.shape = tuple(self.sizes.values())
-        self.size = prod(self.shape)
-
-    def read(self, variable: str) -> Array:
-        """(soundings, elements, modes) of a variable. One that the batch lacks has no modes."""
-        count = self._batch["status"].size
-        if variable not in self._batch:
-            return np.zeros((count, self.size, 0))
-        values = self._batch[variable]
-        require_memory(3 * values.size, f"Averaging {variable}", "Average a part of the batch at a time.")
-        own = [dim for dim in self.sizes if dim in values.dims]
-        values = values.transpose(*self._dims, *own, ...)
-        shape = count, self.size if own else 1, prod(values.shape[len(self._dims) + len(own) :])
-        return values.values.reshape(shape).astype(float, copy=False)
-
-    def common_errors(self, systematic: Iterable[str] | None) -> Array:
-        """(soundings, elements, modes) the error for one sd of each source that all soundings have in common."""
-        parameters = self._batch.attrs.get("parameters", "").split()
-        parts = [self.read(f"{self.name}_shared_error")]
-        if systematic is None and f"{self.name}_parameter_error" in self._batch:
-            return np.concatenate([*parts, self.read(f"{self.name}_parameter_error")], axis=2)
-        wanted = set(parameters if systematic is None else [systematic] if isinstance(systematic, str) else systematic)
-        lacking = set(wanted)
-        for kind in ("parameter", "smoothing"):
-            if wanted and (variable := f"{self.name}_{kind}_error") in self._batch:
-                sources = [set(source.split("+")) for source in self._batch[variable].attrs["sources"].split()]
-                if split := next((source for source in sources if source & wanted and source - wanted), None):
-                    raise InputError(f"{listed(sorted(split))} have a joint prior: name all or none in `systematic`.")
-                parts.append(self.read(variable)[..., [bool(source & wanted) for source in sources]])
-                lacking = lacking.difference(*sources)
-        if lacking:
-            kind = "parameter" if lacking & set(parameters) else "smoothing"
-            raise UndefinedError(
-                f"The batch does not say how {listed(sorted(lacking))} moves {self.name!r}. If that is one of the "
-                f'problem\'s {"parameters" if kind == "parameter" else "blocks"}, run it with keep=["{kind}_error"]. '
-                "If its error is independent between soundings, leave it out of `systematic`."
-            )
-        return np.concatenate(parts, axis=2)
+def _quantity(batch: FlatBatch, name: Any) -> Block:
+    if name in [block.name for block in batch.shared]:
+        raise InputError(f"{name!r} is shared: it has one value for the batch, and its error is {name}_sd.")
+    if name not in (names := [block.name for block in batch.quantities]):
+        raise InputError(f"{name!r} is no block or derived quantity of this batch. Name one of {listed(names, 20)}.")
+    return batch.block(name)
 
 
-def _weights(batch: xr.Dataset, where: Any, weights: Any) -> Array:
+def _read(batch: FlatBatch, block: Block, suffix: str) -> Array:
+    """The variable `<name><suffix>` as (soundings, elements, modes). One that the batch lacks has no modes."""
+    if (name := block.name + suffix) not in batch.data:
+        return np.zeros((batch.size, block.size, 0))
+    require_memory(3 * batch.data[name].size, f"Averaging {name}", "Average a part of the batch at a time.")
+    values = batch.values(name, *filter(None, [block.dimension])).astype(float, copy=False)
+    return values.reshape(batch.size, block.size, prod(values.shape[1 + len(block.shape) :]))
+
+
+def _common_errors(batch: FlatBatch, block: Block, systematic: Iterable[str] | None) -> Array:
+    """(soundings, elements, modes) the error for one sd of each source that all soundings have in common."""
+    parameters = batch.data.attrs.get("parameters", "").split()
+    wanted = set(parameters if systematic is None else [systematic] if isinstance(systematic, str) else systematic)
+    parts, lacking = [_read(batch, block, "_shared_error")], set(wanted)
+    if systematic is None and f"{block.name}_parameter_error" in batch.data:
+        return np.concatenate([*parts, _read(batch, block, "_parameter_error")], axis=2)
+    for suffix in ("_parameter_error", "_smoothing_error"):
+        if wanted and block.name + suffix in batch.data:
+            sources = [set(source.split("+")) for source in batch.data[block.name + suffix].attrs["sources"].split()]
+            if split := next((source for source in sources if source & wanted and source - wanted), None):
+                raise InputError(f"{listed(sorted(split))} have a joint prior: name all or none in `systematic`.")
+            parts.append(_read(batch, block, suffix)[..., [bool(source & wanted) for source in sources]])
+            lacking = lacking.difference(*sources)
+    if lacking:
+        kind = "parameter" if lacking & set(parameters) else "smoothing"
+        raise UndefinedError(
+            f"The batch does not say how {listed(sorted(lacking))} moves {block.name!r}. If that is one of the "
+            f'problem\'s {"parameters" if kind == "parameter" else "blocks"}, run it with keep=["{kind}_error"]. '
+            "If its error is independent between soundings, leave it out of `systematic`."
+        )
+    return np.concatenate(parts, axis=2)
+
+
+def _weights(batch: FlatBatch, where: Any, weights: Any) -> Array:
     """A weight for each sounding, which is zero for one that is left out."""
-    status = along_soundings(batch, "status", "").values
-    weight = np.ones(len(status)) if weights is None else along_soundings(batch, weights, "`weights`").values
+    weight = np.ones(batch.size) if weights is None else along_soundings(batch.data, weights, "`weights`").values
     if weight.dtype.kind not in "biuf" or (weight < 0).any() or np.isinf(weight).any():
         raise InputError("`weights` must be finite numbers from 0 up.")
-    chosen = True if where is None else along_soundings(batch, where, "`where`").values
+    chosen = True if where is None else along_soundings(batch.data, where, "`where`").values
     if np.asarray(chosen).dtype != bool:
         raise InputError("`where` must be true or false for each sounding, such as ~batch.poor_fit.")
-    reliable = along_soundings(batch, "reliable", "").values if "reliable" in batch else None
-    return np.where(chosen & has_answer(status, reliable), np.nan_to_num(weight), 0.0)
+    return np.where(chosen & batch.answered, np.nan_to_num(weight), 0.0)
 
 
 def _squared(modes: Array) -> Array:
     return np.vecdot(modes, modes)
 
 
-def _mean(x: Array, groups: _Groups, attrs: dict[str, Any]) -> Array:
+def _mean(x: Array, groups: _Groups, block: Block) -> Array:
     """The mean. For an angle it is that of the differences from the circular mean, so that the errors hold for it."""
-    if "period_lower" not in attrs:
+    if block.period is None:
         return groups.total(groups.weighted(x))[..., 0]
-    lower, upper = (np.reshape(attrs[f"period_{end}"], (-1, 1)) for end in ("lower", "upper"))
-    period, offsets = upper - lower, np.zeros_like(x)
+    period, offsets = np.ptp(block.period, axis=0)[:, None], np.zeros_like(x)
     centre = np.angle(groups.total(groups.weighted(np.exp(2j * np.pi * x / period)))) / (2 * np.pi) * period
     offsets[groups.rows] = shortest(x[groups.rows] - centre[groups.of_row], period)
-    return (lower + (centre + groups.total(groups.weighted(offsets)) - lower) % period)[..., 0]
+    return block.wrapped((centre + groups.total(groups.weighted(offsets)))[..., 0])
 
 
-def _dataset(batch: xr.Dataset, quantity: _Quantity, groups: _Groups, mean: Array, sds: dict[str, Array]) -> xr.Dataset:
-    name = quantity.name
-    attrs = {
-        key: value for key, value in batch[name].attrs.items() if key not in ("ancillary_variables", "coordinates")
-    }
+def _dataset(batch: FlatBatch, block: Block, groups: _Groups, mean: Array, sds: dict[str, Array]) -> xr.Dataset:
+    name, data, own = block.name, batch.data, [*filter(None, [block.dimension])]
+    attrs = {key: value for key, value in data[name].attrs.items() if key not in ("ancillary_variables", "coordinates")}
     units = {key: value for key, value in attrs.items() if key == "units"}
 
     def variable(values: Array, attrs: dict[str, Any]) -> xr.Variable:
-        shaped = np.where(groups.empty, np.nan, values).reshape(groups.shape + quantity.shape)
-        return xr.Variable([*groups.coords, *quantity.sizes], shaped, attrs)
+        shaped = np.where(groups.empty, np.nan, values).reshape(groups.shape + block.shape)
+        return xr.Variable([*groups.coords, *own], shaped, attrs)
 
     def counted(which: Array, long_name: str) -> xr.Variable:
         counts = groups.total(which).astype(int).reshape(groups.shape)
@@ -214,9 +196,9 @@ def _dataset(batch: xr.Dataset, quantity: _Quantity, groups: _Groups, mean: Arra
     for part, sd in sds.items():
         quantities[f"{name}_{part}"] = variable(sd, units | {"long_name": f"{_PARTS[part]} in the mean of {name}"})
     fields = {"count": counted(np.ones(len(groups.rows)), "soundings in the mean")}
-    if "poor_fit" in batch:
-        fields["poor_fits"] = counted(quantity.read("poor_fit")[groups.rows, 0, 0] == 1, "poor fits among them")
-    if clash := groups.coords.keys() & {*quantities, *fields, *quantity.sizes}:
+    if "poor_fit" in data:
+        fields["poor_fits"] = counted(batch.values("poor_fit")[groups.rows] == 1, "poor fits among them")
+    if clash := groups.coords.keys() & {*quantities, *fields, *own}:
         raise InputError(f"The means would use the name {listed(sorted(clash))} twice. Group by a renamed copy.")
-    own = {dim: batch[dim].variable for dim in quantity.sizes if dim in batch.coords}
-    return build_dataset([], quantities, fields, groups.coords | own)
+    labels = {dim: data[dim].variable for dim in own if dim in data.coords}
+    return build_dataset([], quantities, fields, groups.coords | labels)

@@ -8,46 +8,34 @@ import numpy as np
 from ..arrays import Array
 from ..display import counted, listed
 from ..errors import ConvergenceWarning, ReliabilityWarning
-from ..solver.status import Status
-from ..store.schema import Schema
-from .outcome import VERDICTS
+from ..solver.status import Status, has_answer
+from .reader import FlatBatch
 
 _MOST_NAMED = 3
 
 
-class StatusCounts:
-    """The counts of a batch, from a function that reads one of its variables."""
+def summary_of(batch: FlatBatch, name_of: Callable[[int], str]) -> str:
+    """`1,000 soundings: 998 CONVERGED, 2 MODEL_FAILED. 1 poor fit (sounding 17).`"""
 
-    def __init__(self, schema: Schema, read: Callable[[str], Array]) -> None:
-        self._schema, status = schema, read("status")
-        self._statuses = np.bincount(status, minlength=max(Status) + 1)
-        done = status != Status.PENDING
-        self._verdicts = {name: np.count_nonzero(read(name) & done) for name in VERDICTS if name in schema.columns}
-        self._poor = np.flatnonzero(read("poor_fit") & done)
-        self._timed_out = np.flatnonzero(status == Status.TIMED_OUT)
+    def names(rows: Array) -> str:
+        return listed([name_of(row) for row in rows[:_MOST_NAMED].tolist()], total=len(rows))
 
-    def summary(self) -> str:
-        """`1,000 soundings: 998 CONVERGED, 2 MODEL_FAILED. 1 poor fit (sounding 17).`"""
-        order = sorted(Status, key=lambda status: (status == Status.PENDING, status))
-        parts = ", ".join(f"{self._statuses[status]:,} {status.name}" for status in order if self._statuses[status])
-        text = f"{counted(self._schema.count, 'sounding')}{': ' if parts else ''}{parts}."
-        if self._verdicts:
-            text += " The Gaussian answer is adequate for {:,}, and {:,} are reliable.".format(*self._verdicts.values())
-        if len(self._poor):
-            text += f" {counted(len(self._poor), 'poor fit')} ({self._names(self._poor)})."
-        if len(self._timed_out):
-            text += f" The time ran out for {self._names(self._timed_out)}."
-        return text
+    status = batch.values("status")
+    parts = ", ".join(f"{count:,} {Status(code).name}" for code, count in enumerate(np.bincount(status)) if count)
+    text = f"{counted(batch.size, 'sounding')}{': ' if parts else ''}{parts}."
+    if batch.sampled:
+        adequate, reliable = (np.count_nonzero(batch.values(name)) for name in ("gaussian_ok", "reliable"))
+        text += f" The Gaussian answer is adequate for {adequate:,}, and {reliable:,} are reliable."
+    if len(poor := np.flatnonzero(batch.values("poor_fit"))):
+        text += f" {counted(len(poor), 'poor fit')} ({names(poor)})."
+    if len(late := np.flatnonzero(status == Status.TIMED_OUT)):
+        text += f" The time ran out for {names(late)}."
+    return text
 
-    def _names(self, rows: Array) -> str:
-        return listed([self._schema.name_of(row) for row in rows[:_MOST_NAMED].tolist()], total=len(rows))
 
-    def warn(self, stacklevel: int) -> None:
-        """One warning if not all converged, and one if not all are reliable."""
-        count, summary = self._schema.count, self.summary()
-        if self._statuses[[Status.CONVERGED, Status.FILLED]].sum() < count:
-            warnings.warn(
-                f"Not all converged: see `status` and `reason`. {summary}", ConvergenceWarning, stacklevel + 1
-            )
-        if self._verdicts.get("reliable", count) < count:
-            warnings.warn(f"Not all are `reliable`: see `reason`. {summary}", ReliabilityWarning, stacklevel + 1)
+def warn_of_failures(batch: FlatBatch, summary: str, stacklevel: int) -> None:
+    """One warning if not all converged, and one if not all are reliable."""
+    if not has_answer(batch.values("status")).all():
+        warnings.warn(f"Not all converged: see `status` and `reason`. {summary}", ConvergenceWarning, stacklevel + 1)
+    if batch.sampled and not batch.values("reliable").all():
+        warnings.warn(f"Not all are `reliable`: see `reason`. {summary}", ReliabilityWarning, stacklevel + 1)

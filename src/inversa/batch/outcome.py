@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 _LONGEST_REASON = 1000
 #: Soundings that ended so are tried again by the next run, since the cause may have passed or been mended.
 RETRIED = (Status.MODEL_FAILED, Status.WRONG_JACOBIAN, Status.WORKER_DIED, Status.TIMED_OUT)
-#: What a job that samples says of each sounding.
-VERDICTS = ("gaussian_ok", "reliable")
 # These describe the mode, so they stand where one was reached, even if the sample about it is no answer.
 _OF_THE_MODE = ("converged", "cost", "p_value", "dofs")
 # These describe the attempt, so they always stand.

@@ -26,7 +26,7 @@ from ..solver.status import Status
 from ..store.batches import BatchStore
 from ..store.schema import Columns
 from .canaries import if_same_here, unless_all_fail
-from .counts import StatusCounts
+from .counts import summary_of, warn_of_failures
 from .dataset import schema_of, with_reasons
 from .dispatch import Dispatcher, Done, run_task
 from .executors import Executor, open_executor
@@ -34,6 +34,7 @@ from .job import Job
 from .memory import MemoryStore
 from .migration import migrate
 from .outcome import answered
+from .reader import FlatBatch
 from .resume import digests, left_to_do
 from .scheduler import Scheduler
 from .soundings import Soundings
@@ -79,11 +80,11 @@ def run_batch(job: Job, soundings: Soundings, options: RunOptions) -> xr.Dataset
         except KeyboardInterrupt as interrupt:
             run.explain(interrupt)
             raise
-        counts = StatusCounts(run.schema, run.sink.read)
-    counts.warn(stacklevel=3)
-    batch = run.sink.dataset()
-    warn_of_bias(batch, stacklevel=3)
-    return batch.assign_attrs(summary=f"{counts.summary()} {bias_finding(batch)}".rstrip())
+    batch = FlatBatch(run.sink.dataset())
+    summary = summary_of(batch, run.schema.name_of)
+    warn_of_failures(batch, summary, stacklevel=3)
+    warn_of_bias(batch.data, stacklevel=3)
+    return batch.data.assign_attrs(summary=f"{summary} {bias_finding(batch.data)}".rstrip())
 
 
 class Run:

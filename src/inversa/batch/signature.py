@@ -5,6 +5,7 @@ the root of the cost, a random projection (Johnson-Lindenstrauss) of the whitene
 quantity. All are in sds, so a change in them is about as large as the change in the sounding's result.
 """
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -126,6 +127,11 @@ def compare_signatures(job: "Job", chunk: Chunk, stored: Columns) -> Discrepancy
 
 
 def _projected(values: Array) -> Array:
-    """(k, 3) along fixed directions. They are chirps, which no release of NumPy's generators can change."""
-    phase = np.outer(np.arange(1.0, values.shape[1] + 1) ** 2, _DIRECTIONS) % 1
-    return values @ (np.sqrt(2) * np.cos(2 * np.pi * phase))
+    return values @ _directions(values.shape[1])
+
+
+@cache
+def _directions(size: int) -> Array:
+    """(size, 3) fixed directions. They are chirps, which no release of NumPy's generators can change."""
+    phase = np.outer(np.arange(1.0, size + 1) ** 2, _DIRECTIONS) % 1
+    return np.sqrt(2) * np.cos(2 * np.pi * phase)

@@ -88,7 +88,9 @@ def _tell_troubles(batch: Batch, data: Contents) -> None:
             tell(f"{finding} for {counted(more, 'more sounding')}: see the column `{column}`.")
 
     def chance(i: int) -> str:
-        return f"the chance of one this bad is {batch.flat('p_value')[i]:.1g}. Check its data, the model and the noise."
+        return (
+            f"the chance of one this bad is {batch.values('p_value')[i]:.1g}. Check its data, the model and the noise."
+        )
 
     name("No answer", ~batch.answered, batch.reason_of, "reason")
     name("Poor fit", batch.troubles[POOR], chance, "poor_fit")

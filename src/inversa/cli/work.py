@@ -93,11 +93,11 @@ class Work:
         for i, why in chosen.items():
             y, inputs = self.data.at(i)
             result: Any = None
-            if self._checked and batch.flat("gaussian_ok")[i] == 1:
+            if self._checked and batch.values("gaussian_ok")[i] == 1:
                 why += ", whose Gaussian answer is adequate"
-            if self._checked and batch.troubles[NOT_GAUSSIAN][i] and 3 * batch.flat("calls")[i] < affordable:
+            if self._checked and batch.troubles[NOT_GAUSSIAN][i] and 3 * batch.values("calls")[i] < affordable:
                 limit = int(min(affordable, self.options.max_calls or np.inf))
-                sampling: dict[str, Any] = self._sampling | {"seed": int(batch.flat("seed")[i]), "max_calls": limit}
+                sampling: dict[str, Any] = self._sampling | {"seed": int(batch.values("seed")[i]), "max_calls": limit}
                 result = iv.infer(self.problem, y, inputs=inputs, progress=False, **sampling)
                 result = result if result.reliable else result.gaussian
             elif 5 * self.problem.unknowns.size < affordable:
@@ -132,7 +132,7 @@ def _in_workers(problem: iv.Problem, workers: int | None) -> iv.Problem:
 def _notable(batch: Batch) -> dict[int, str]:
     """Up to three soundings that have an answer, each with the reason to show it."""
     answered = np.flatnonzero(batch.answered)
-    by_cost = answered[np.argsort(batch.flat("cost")[answered], kind="stable")]
+    by_cost = answered[np.argsort(batch.values("cost")[answered], kind="stable")]
     chosen = {int(by_cost[len(by_cost) // 2]): "A typical sounding"}
     for trouble in (NOT_GAUSSIAN, POOR):
         if trouble in batch.troubles and (troubled := by_cost[batch.troubles[trouble][by_cost]]).size:

@@ -42,8 +42,9 @@ class Bins:
         values = positions(axis, ax.xaxis)
         lengths = [-1 if dim == axis.dims[0] else 1 for dim in batch.dims]
         self.where = np.broadcast_to(values.reshape(lengths), batch.shape).ravel()
-        ordered = np.unique(values)
-        first, gaps = ordered[0], np.sort(np.diff(ordered))
+        # `numpy.unique` takes ten times as long over dates.
+        ordered = np.sort(values)
+        first, gaps = ordered[0], np.sort(np.diff(ordered)[ordered[1:] > ordered[:-1]])
         step = gaps[len(gaps) // 2] if len(gaps) else np.ones_like(first - first)
         # A bin is a whole number of usual steps wide, so that none is empty merely by rounding.
         width = np.ceil(((ordered[-1] - first) / step + 1) / count)
@@ -150,7 +151,7 @@ def fit_tests(soundings: xr.Dataset | Batch, ax: Axes | None = None) -> Axes:
         ax: Where to draw. By default, in a new figure.
     """
     found, ax = Batch.of(soundings), one_axes(ax)
-    p = found.flat("p_value")
+    p = found.values("p_value")
     p = p[found.answered & np.isfinite(p)]
     ax.set(xlabel="p-value of the fit", ylabel="soundings", xlim=(0, 1))
     if not len(p):

@@ -1,6 +1,7 @@
 """Maps: one number of a batch, and the cells and colours that fields share."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import Collection
@@ -12,6 +13,9 @@ from .axes import legend
 from .soundings import Batch, about_circular_mean
 from .style import DENSE, Style, dots, label
 from .ticks import positions, scale_axis
+
+# A map has room for about this many dots along each side.
+_PLACES = 160
 
 
 def draw_map(ax: Axes, batch: Batch, plane: tuple[xr.DataArray, xr.DataArray], block: Block, values: Array) -> Axes:
@@ -35,14 +39,25 @@ def draw_map(ax: Axes, batch: Batch, plane: tuple[xr.DataArray, xr.DataArray], b
     if x.dims != y.dims and x.ndim == y.ndim == 1:
         drawn = draw_cells(ax, x.to_numpy(), y.to_numpy(), field.transpose(*y.dims, *x.dims).to_numpy(), colours)
     else:
-        size = (2.2 * dots(field.size)["ms"]) ** 2
-        drawn = ax.scatter(east, north, size, field, lw=0, rasterized=field.size > DENSE, **colours)
+        dense = field.size > DENSE
+        size, seen = (2.2 * dots(field.size)["ms"]) ** 2, _thinned(east, north, np.isfinite(field.values))
+        drawn = ax.scatter(east[seen], north[seen], size, field.values[seen], lw=0, rasterized=dense, **colours)
     colour_bar(ax, drawn, label(block.name, block.units))
     for name, chosen, style in batch.marks(block):
-        marked = on_plane(chosen).any(others).to_numpy()
+        marked = _thinned(east, north, on_plane(chosen).any(others).to_numpy())
         ax.plot(east[marked], north[marked], label=name, **style)
     legend(ax, columns=2)
     return ax
+
+
+def _thinned(east: Array, north: Array, chosen: Array) -> Array:
+    """The `chosen` points, less those that would lie under another and only take time to draw."""
+    if np.count_nonzero(chosen) <= _PLACES**2 // 4:
+        return chosen
+    places = pd.DataFrame(np.transpose([pd.cut(side[chosen], _PLACES, labels=False) for side in (east, north)]))
+    visible = chosen.copy()
+    visible[chosen] = ~places.duplicated()
+    return visible
 
 
 def draw_cells(ax: Axes, x: Array, y: Array, grid: Array, colours: Style) -> Collection:

@@ -1,4 +1,4 @@
-"""A batch's Dataset, read as one flat row of soundings."""
+"""What the plots and the report of a batch read from its Dataset."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -9,13 +9,13 @@ import numpy as np
 import xarray as xr
 
 from ..arrays import Array
+from ..batch.reader import FlatBatch
 from ..display import listed
 from ..errors import InputError
-from ..gaussian.dataset import units_in
 from ..gaussian.quantity import interval
 from ..gaussian.retrieval import poor_fits
 from ..problem.layout import Block
-from ..solver.status import Status, has_answer
+from ..solver.status import Status
 from .places import axis_of, plane_of, written
 from .style import DENSE, GREY, ORANGE, RED, Style, dots
 
@@ -45,47 +45,18 @@ class Band(NamedTuple):
     upper: Array
 
 
-class Batch:
-    """The Dataset of `retrieve_many` or `infer_many`, which may be lazy. Only what is asked for is loaded.
-
-    Attributes:
-        dims: The leading dimensions, along which the soundings lie.
-        size: The number of soundings.
-        sampled: Whether it is from `infer_many`.
-    """
+class Batch(FlatBatch):
+    """A batch with the intervals, troubles and coordinates that its plots and its report show."""
 
     def __init__(self, data: Any) -> None:
-        if not (isinstance(data, xr.Dataset) and "status" in data and "p_value" in data):
-            raise InputError("A batch is the Dataset of `retrieve_many` or `infer_many`, with `status` and `p_value`.")
-        self.data, self.dims, self.size = data, [str(dim) for dim in data["status"].dims], data["status"].size
-        self.shape, self.sampled = data["status"].shape, "reliable" in data
-        if not (self.dims and self.size):
-            raise InputError("A batch needs a dimension of soundings, and at least one of them.")
+        super().__init__(data)
+        if not (self.size and "p_value" in data):
+            raise InputError("To be drawn, a batch needs at least one sounding, and its `p_value`.")
 
     @classmethod
     def of(cls, soundings: Any) -> "Batch":
         """The batch of a Dataset. One that is a batch already keeps what it has worked out."""
         return soundings if isinstance(soundings, cls) else cls(soundings)
-
-    @cached_property
-    def _numbers(self) -> list[str]:
-        """The variables that hold a scalar or a vector for each sounding."""
-        return [
-            str(name)
-            for name, each in self.data.data_vars.items()
-            if each.dtype.kind in "biuf" and set(self.dims) <= set(each.dims) and each.ndim <= len(self.dims) + 1
-        ]
-
-    @cached_property
-    def quantities(self) -> list[Block]:
-        """The blocks and derived quantities."""
-        return [self._block(name) for name in self._numbers if f"{name}_sd" in self._numbers]
-
-    @cached_property
-    def shared(self) -> list[Block]:
-        """Those that have one value for the whole batch."""
-        apart = [str(name) for name, each in self.data.data_vars.items() if not {*self.dims} & {*each.dims}]
-        return [self._block(name) for name in apart if f"{name}_sd" in apart and self.data[name].ndim < 2]
 
     def series(self, name: str) -> Series:
         """A variable, or one element of a quantity such as `ozone[3]`."""
@@ -111,53 +82,27 @@ class Batch:
 
     def _reader(self, name: str) -> tuple[Block, Callable[[str], Any]]:
         """The block with this name, and a function that reads `<name><suffix>`, or gives None if there is none."""
-        if name in self._numbers:
-            variable, block, columns = name, self._block(name), slice(None)
+        if name in self.numbers:
+            variable, block, columns = name, self.block(name), slice(None)
         elif whole := next((each for each in self.quantities if name in each.elements), None):
             variable, columns = whole.name, slice(i := whole.elements.index(name), i + 1)
             period = whole.period and (whole.period[0][columns], whole.period[1][columns])
             block = Block(name, (), whole.units, logarithmic=whole.logarithmic, period=period)
         else:
-            raise InputError(f"{name!r} is no scalar or vector of this batch. Name one of {listed(self._numbers, 20)}.")
+            raise InputError(f"{name!r} is no scalar or vector of this batch. Name one of {listed(self.numbers, 20)}.")
 
         def read(suffix: str) -> Array | None:
-            if variable + suffix not in self._numbers:
+            if variable + suffix not in self.numbers:
                 return None
-            return np.where(self.answered[:, None], self._values(variable + suffix)[:, columns], np.nan)
+            values = self.values(variable + suffix).reshape(self.size, -1)
+            return np.where(self.answered[:, None], values[:, columns], np.nan)
 
         return block, read
-
-    def _block(self, name: str) -> Block:
-        variable = self.data[name]
-        attrs, own = variable.attrs, next((str(dim) for dim in variable.dims if dim not in self.dims), None)
-        ends = [np.ravel(attrs[end]) for end in ("period_lower", "period_upper") if end in attrs]
-        return Block(
-            name,
-            (variable.sizes[own],) if own else (),
-            units_in(attrs),
-            variable[own].to_numpy() if own in variable.coords else None,
-            own,
-            logarithmic=attrs.get("scale") == "log",
-            coord_units=units_in(variable[own].attrs) if own else None,
-            period=(ends[0], ends[1]) if ends else None,
-        )
-
-    def _values(self, name: str) -> Array:
-        return self.data[name].transpose(*self.dims, ...).to_numpy().reshape(self.size, -1)
-
-    def flat(self, name: str) -> Array:
-        """A variable that has one value for each sounding."""
-        return self._values(name)[:, 0]
-
-    @cached_property
-    def answered(self) -> Array:
-        """Which soundings have an answer."""
-        return has_answer(self.flat("status"), self.flat("reliable") if self.sampled else None)
 
     @cached_property
     def remarks(self) -> dict[str, Array]:
         """The `troubles`, and the empty soundings that have values all the same."""
-        return self.troubles | {FILLED: self.answered & (self.flat("status") == Status.FILLED)}
+        return self.troubles | {FILLED: self.answered & (self.values("status") == Status.FILLED)}
 
     @cached_property
     def linked(self) -> list[str]:
@@ -168,15 +113,15 @@ class Batch:
     def troubles(self) -> dict[str, Array]:
         """Which soundings have each kind of trouble."""
         # Format 1 has no such variable.
-        poor = self.flat("poor_fit") == 1 if "poor_fit" in self.data else poor_fits(self.flat("p_value"), self.size)
+        poor = self.values("poor_fit") == 1 if "poor_fit" in self.data else poor_fits(self.values("p_value"), self.size)
         found = {NO_ANSWER: ~self.answered, POOR: self.answered & poor}
-        return found | ({NOT_GAUSSIAN: self.answered & (self.flat("gaussian_ok") != 1)} if self.sampled else {})
+        return found | ({NOT_GAUSSIAN: self.answered & (self.values("gaussian_ok") != 1)} if self.sampled else {})
 
     def marks(self, block: Block) -> Iterator[tuple[str, Array, Style]]:
         """Each remark on some soundings that concerns this quantity: its legend, which they are, and a style."""
         own = f"{block.name.partition('[')[0]}_gaussian_ok"
         for kind, chosen in self.remarks.items():
-            chosen = chosen & (self.flat(own) != 1) if kind == NOT_GAUSSIAN and own in self.data else chosen
+            chosen = chosen & (self.values(own) != 1) if kind == NOT_GAUSSIAN and own in self.data else chosen
             if count := int(chosen.sum()):
                 style = {"ls": "none", "ms": 1.9 * dots(count)["ms"], "rasterized": count > DENSE, **_MARKS[kind]}
                 yield f"{kind} ({count:,})", chosen, style

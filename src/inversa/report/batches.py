@@ -130,11 +130,11 @@ def _axis_names(batch: Batch) -> str:
 
 def _worst_first(batch: Batch) -> Array:
     rows = np.flatnonzero(batch.troubles[POOR])
-    return rows[batch.flat("p_value")[rows].argsort(kind="stable")]
+    return rows[batch.values("p_value")[rows].argsort(kind="stable")]
 
 
 def _poor_fits(batch: Batch) -> list[str | Table]:
-    rows, p = _worst_first(batch), batch.flat("p_value")
+    rows, p = _worst_first(batch), batch.values("p_value")
     which = f"These are the {_MOST_POOR} worst of {len(rows):,}. " * (len(rows) > _MOST_POOR)
     advice = "They are marked in the plots and count in the numbers. Check their data, the model and the noise."
     cells = [[batch.name_of(i), f"{p[i]:.1g}" if p[i] else "under 1e-300"] for i in rows[:_MOST_POOR].tolist()]
@@ -181,7 +181,7 @@ def _spreads(batch: Batch) -> dict[str, Spread]:
 
 
 def _failures(batch: Batch) -> Table:
-    status, rows = batch.flat("status"), []
+    status, rows = batch.values("status"), []
     for kind in map(Status, np.unique(status[~batch.answered])):
         members = np.flatnonzero(~batch.answered & (status == kind)).tolist()
         name, why = kind.name.lower().replace("_", " "), kind.explanation
