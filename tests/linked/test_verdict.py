@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import logsumexp, softmax
+from scipy.special import log_ndtr, logsumexp, softmax
 
 import inversa as iv
 from tests.linked.stacked import Case
@@ -106,7 +106,42 @@ def test_a_linear_batch_passes_with_its_gaussian_answer():
     assert_allclose(batch.x_upper, gaussian.x + 1.96 * gaussian.x_sd, atol=1e-3)
 
 
-def test_every_kind_of_unknown_at_once_has_the_moments_of_the_stacked_problem():
+def test_the_bounds_of_many_soundings_leave_no_bias():
+    problem, ys = simulated(lambda x, s: x * T + s, (0, 1, 0), (0, 1, None), 1500, 0.5, 0.3)
+    batch = iv.infer_many(problem, ys, shared=["s"], **QUIET)
+    # Each x is integrated over x > 0 in closed form.
+    s, precision = np.linspace(0.35, 0.55, 401), 1 + T @ T / 0.09
+    residuals = (ys - s[:, None, None]) / 0.3
+    score = residuals @ T / 0.3 / np.sqrt(precision)
+    logs = (score**2 - (residuals**2).sum(axis=2)) / 2 + log_ndtr(score)
+    mean, sd = moments(s, softmax(logs.sum(axis=1) - s**2 / 2))
+    assert abs(batch.s - mean) < 0.1 * sd and abs(batch.s_sd / sd - 1) < 0.02
+
+
+def test_a_few_curved_soundings_have_the_true_intervals():
+    # Expectation propagation alone puts these lower ends up to 0.7 sd too high.
+    case = Case(("local", "shared", "local", "shared"), "lognormal", seed=20)
+    batch, index = iv.infer_many(case.problem(), case.ys, **case.arguments(), **QUIET), case.index["base"][:, 0]
+    dense = iv.infer(case.stacked(), case.ys.ravel(), ess=3000, progress=False)
+    assert dense.reliable and batch.reliable.all()
+    assert np.abs((batch.base_lower - dense.quantile(0.025)[index]) / dense.sd[index]).max() < 0.35
+    assert np.abs((batch.base - dense.mean[index]) / dense.sd[index]).max() < 0.12
+
+
+@pytest.mark.filterwarnings("ignore:Not all")
+def test_shared_unknowns_that_make_the_propagation_diverge_are_sampled():
+    case = Case(("shared",) * 4, "grouped", bounded=True, gaps=True, seed=13, count=24)
+    batch, dense = (
+        iv.infer_many(case.problem(), case.ys, **case.arguments(), **QUIET),
+        iv.infer(case.stacked(), case.ys.ravel()),
+    )
+    assert batch.shared_reliable
+    assert_near(batch, "profile", dense.mean[case.index["profile"][0]], dense.sd[case.index["profile"][0]])
+
+
+@pytest.mark.parametrize("most_stacked", [12, 0], ids=["stacked", "propagated"])
+def test_every_kind_of_unknown_at_once_has_the_moments_of_the_stacked_problem(most_stacked, monkeypatch):
+    monkeypatch.setattr("inversa.linked.verdict.stacked._MOST_SOUNDINGS", most_stacked)
     case = Case(("shared", "markov", "local", "walk"), "white", gaps=True, own_means=True, count=4)
     batch = iv.infer_many(case.problem(), case.ys, **case.arguments(), **QUIET)
     dense = iv.infer(case.stacked(), case.ys.ravel(), ess=1500, progress=False)

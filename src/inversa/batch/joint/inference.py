@@ -4,9 +4,10 @@ import numpy as np
 
 from ...arrays import Array
 from ...gaussian.estimate import Estimate
-from ...linked.verdict.moments import sounding_moments
+from ...linked.verdict.moments import sampled_moments, sounding_moments
 from ...linked.verdict.multistart import other_modes
 from ...linked.verdict.sites import SiteChanges, site_changes
+from ...linked.verdict.stacked import StackedDraws, misfit_terms
 from ...linked.verdict.tilted import Approximation, Tilted
 from ...problem.layout import Layout
 from ...solver.objective import Objective
@@ -38,12 +39,14 @@ class JointInferenceJob(JointJob):
         judged = np.zeros((len(estimate.u), layout.size), bool)
         for block in own:
             judged[:, block.span] = ((given["status"] != Status.FILLED) | (block.name not in self.unfilled()))[:, None]
-        approximation, doubts = (
-            Approximation._make(given[f"site_{name}"] for name in Approximation._fields),
-            given["doubts"],
-        )
-        tilted = Tilted(self.partition, objective, approximation, self.options["ess"], zeros=False)
-        found = sounding_moments(tilted, estimate, judged, doubts == "")
+        doubts = given["doubts"]
+        if "draws" in given:
+            draws = StackedDraws(given["draws"], given["draw_weights"][0], given["draw_error"][0])
+            found = sampled_moments(objective, estimate, judged, draws)
+        else:
+            approximation = Approximation._make(given[f"site_{name}"] for name in Approximation._fields)
+            tilted = Tilted(self.partition, objective, approximation, self.options["ess"], zeros=False)
+            found = sounding_moments(tilted, estimate, judged, doubts == "")
         passed = (found.passed | ~judged) & found.reliable[:, None]
 
         # Errors that soundings have in common keep their share of the whole.
@@ -67,6 +70,11 @@ class JointInferenceJob(JointJob):
 def sites_of(job: JointJob, objective: Objective, starts: Array, approximation: Approximation) -> SiteChanges:
     """A worker's part of one round."""
     return site_changes(job.partition, objective, approximation, job.options["ess"])
+
+
+def misfits_of(job: JointJob, objective: Objective, starts: Array, z: Array) -> Array:
+    """A worker's part of one call of the stacked model."""
+    return misfit_terms(objective, z)
 
 
 def modes_of(job: JointJob, objective: Objective, starts: Array, approximation: Approximation) -> Array:

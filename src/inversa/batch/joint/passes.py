@@ -148,7 +148,12 @@ def _attempt(
     """The function on some soundings. If it raises, they are halved until the one at fault is alone."""
     objective = job.free_objective(data, accuracies[rows])
     try:
-        value = function(job, objective, starts, request.take(rows))
+        value = function(
+            job,
+            objective,
+            starts,
+            request.take(rows, axis=0) if isinstance(request, np.ndarray) else request.take(rows),
+        )
     except Exception as error:
         # Such as a result of the wrong shape. A compiled model is the same for all soundings, so all would have it.
         if job.problem.forward.backend == "jax" or isinstance(error, MemoryError):

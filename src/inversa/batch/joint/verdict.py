@@ -16,15 +16,18 @@ from ...linked.verdict.multistart import ROUGH, coupled_modes
 from ...linked.verdict.propagation import Propagation
 from ...linked.verdict.scan import scan
 from ...linked.verdict.sites import SiteChanges
+from ...linked.verdict.stacked import StackedDraws, can_stack, sample_stacked
+from ...problem.chunk import prepare
 from ...solver.status import Status
 from ...store.schema import Columns
 from ..posterior_columns import QUANTILES
 from ..run import Run
 from .fit import JointFit
-from .inference import modes_of, sites_of
+from .inference import misfits_of, modes_of, sites_of
 from .passes import Passes
 
 _UNSETTLED = "The posterior of the {} unknowns is too far from a Gaussian to be followed."
+_UNSAMPLED = "The posterior of the soundings together is far from a Gaussian, and could not be sampled."
 _CHOOSE = "Choose one with a bound or a narrower prior."
 # A scan takes some ten searches for each shared unknown, so it is made for this many at most.
 _MOST_SCANNED = 8
@@ -38,6 +41,7 @@ class JointVerdict(JointFit):
         self._propagation = Propagation(self.prior, self.mode, run.job.options["seed"])
         # Why the shared moments cannot be trusted, and why each sounding's cannot.
         self._doubt, self._doubts, self._shared_ok = "", np.full(count, "", object), True
+        self._stacked: StackedDraws | None = None
         if self.mode.status != Status.CONVERGED:
             self._doubt = self.mode.status.explanation
             return {}
@@ -100,8 +104,30 @@ class JointVerdict(JointFit):
             )
         )
         whole, nodes = propagation.settled(used)
+        settled = whole and bool(nodes.all())
+        stackable = can_stack(self.prior, propagation.rugged, settled=settled) and not any(self._doubts)
+        if stackable and (propagation.moved() or not settled):
+            self._stacked = self._sample_stacked(passes, np.flatnonzero(used))
+            self._doubt = "" if self._stacked else _UNSAMPLED
+            return
         self._doubts[~nodes & (self._doubts == "")] = _UNSETTLED.format("linked")
         self._doubt = "" if whole else _UNSETTLED.format("shared")
+
+    def _sample_stacked(self, passes: Passes, used: Array) -> StackedDraws | None:
+        problem, options = self.prior.partition.problem, self._run.job.options
+        offsets = np.tile(problem.space.offset, (passes.count, 1))
+        rows, data, _, _ = prepare(problem, self._run.chunk(np.arange(passes.count)))
+        if data.offset is not None:
+            offsets[rows] = data.offset
+
+        def misfits(z: Array) -> Array:
+            terms = np.full((*z.shape[:2], data.y.shape[1] + 1), np.nan)
+            for own, value in passes.map(misfits_of, z.__getitem__, used):
+                if not isinstance(value, Status):
+                    terms[own] = value
+            return terms[used]
+
+        return sample_stacked(self.prior, self.mode, offsets, misfits, options["ess"], options["seed"])
 
     def shared_values(self, z: Array, errors: Array) -> dict[str, Any]:
         shared, sd = self.prior.partition.shared, np.linalg.norm(errors, axis=0)
@@ -110,7 +136,8 @@ class JointVerdict(JointFit):
         found, correlation = self._propagation.shared_moments(
             shared.space.reported(z)[0],
             sd / shared.space.slope(shared.space.natural(z))[0],
-            partial(scan, self.prior, self.mode, self._search) if scanned else None,
+            partial(scan, self.prior, self.mode, self._search) if scanned and not self._stacked else None,
+            self._stacked,
         )
         reliable = bool(found.reliable[0]) and not self._doubt
         mean, true_sd, quantiles = (values[0] * (1 if reliable else np.nan) for values in found[2:5])
@@ -127,6 +154,11 @@ class JointVerdict(JointFit):
         return variables
 
     def arguments(self, rows: Array) -> Columns:
-        sites = {f"site_{name}": values for name, values in self._propagation.approximation(rows)._asdict().items()}
-        verdict = {"doubts": self._doubts[rows], "shared_ok": np.array([self._shared_ok])}
-        return super().arguments(rows) | sites | verdict
+        given = super().arguments(rows) | {"doubts": self._doubts[rows], "shared_ok": np.array([self._shared_ok])}
+        if draws := self._stacked:
+            return given | {
+                "draws": draws.u[rows],
+                "draw_weights": draws.weights[None],
+                "draw_error": np.array([draws.error]),
+            }
+        return given | {f"site_{name}": each for name, each in self._propagation.approximation(rows)._asdict().items()}

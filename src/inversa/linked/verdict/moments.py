@@ -7,6 +7,8 @@ from ...gaussian.estimate import Estimate
 from ...posterior.checks import GaussianAnswer, judged_changes
 from ...posterior.moments import ControlVariate, Moments, WeightedDraws, summarise
 from ...posterior.thresholds import LIMITS
+from ...solver.objective import Objective
+from .stacked import StackedDraws
 from .tilted import Tilted, TiltedDraws
 
 # The Gaussian is a control variate while the weights are this near its own, in rms.
@@ -34,6 +36,15 @@ def sounding_moments(tilted: Tilted, estimate: Estimate, judged: Array, pending:
             whole[rows] = part
         pending[rows] = ~(reliable & (sharp.all(axis=1) | many))
     return found
+
+
+@np.errstate(all="ignore")
+def sampled_moments(objective: Objective, estimate: Estimate, judged: Array, draws: StackedDraws) -> Moments:
+    """The same from the soundings' parts of one sample of them all."""
+    answer = GaussianAnswer.of(estimate)
+    values = answer.standardised(objective, draws.u)[:, :, None]
+    weighted = WeightedDraws(values, np.broadcast_to(draws.weights, (len(values), 1, 1, len(draws.weights))))
+    return summarise(weighted, answer, many=True, judged=judged, bias=draws.error)[0]
 
 
 def _weighted(tilted: Tilted, draws: TiltedDraws, answer: GaussianAnswer, slopes: Array, shift: Array) -> WeightedDraws:

@@ -15,12 +15,15 @@ from ..arrowhead import Arrowhead
 from ..prior import CoupledPrior
 from ..search import JointMode
 from .sites import SiteChanges, matching
+from .stacked import StackedDraws
 from .tilted import Approximation
 
 _MOST_ROUNDS = 10
 # The rounds end when the last changed no mean by more than this many sds, and no sd by more than this share. Each has
 # fresh draws, so the change includes their noise. Up to the second figure, the result still stands.
 _SETTLED, _UNSETTLED = 0.05, 0.15
+# A posterior that changes the Gaussian by less than this, in the same measures, counts as one.
+_MOVED = 0.02
 # So many of the nodes may be left unsettled, to be marked so, and so many of the sites may be unknown.
 _STRAGGLERS = 0.05
 # Later rounds take this share of each change, which stops oscillations and averages the noise.
@@ -87,6 +90,8 @@ class Propagation:
                 gradient[-1, c:], precision[-1, c:, c:] = self._prior_change()
             self._round += 1
             self._update(gradient, precision)
+            if np.isinf(self.change[-1]):
+                return
             if self.change[-1] < _SETTLED and np.quantile(self.change, 1 - _STRAGGLERS) < 2 * _SETTLED:
                 return
 
@@ -134,6 +139,9 @@ class Propagation:
 
     def _prior_change(self) -> tuple[Array, Array]:
         w, _, weights = self._shared_draws()
+        if not np.isfinite(weights).all():
+            # The Gaussian has left the bounds altogether, so this round cannot say how to mend it.
+            return np.full(w.shape[1], np.nan), np.zeros((w.shape[1],) * 2)
         # Equal weights are a control variate, so that a Gaussian prior changes nothing.
         mean, change = weights @ w, weights - 1 / len(w)
         cov = np.eye(w.shape[1]) + w.T * change @ w - np.outer(mean, mean)
@@ -142,6 +150,11 @@ class Propagation:
         )
         return gradient[0], precision[0]
 
+    def moved(self) -> bool:
+        """Whether the Gaussian has come to differ from that at the mode, which shows a curved posterior."""
+        sds = self._mode.precision.marginals().sds()
+        return bool(np.abs([self._centre / sds, self._marginals.sds() / sds - 1]).max() > _MOVED)
+
     def settled(self, used: Array) -> tuple[bool, Array]:
         """Whether the Gaussian can be trusted for the shared unknowns, and at each sounding's node."""
         chain, shared = self._prior.chain, self._prior.partition.shared.size
@@ -149,12 +162,17 @@ class Propagation:
         return whole, (self.change[chain.node] < _UNSETTLED) if chain else np.ones(len(used), bool)
 
     @np.errstate(all="ignore")
-    def shared_moments(self, centre: Array, sd: Array, scan: Scan | None) -> tuple[Moments, Array]:
+    def shared_moments(
+        self, centre: Array, sd: Array, scan: Scan | None, stacked: StackedDraws | None
+    ) -> tuple[Moments, Array]:
         """Those of the shared unknowns, for a Gaussian answer on its reported scale, and their correlation.
 
         Where they are not the Gaussian's, a `scan` gives the shape of each marginal, if it agrees on the mean.
+        A `stacked` sample takes the place of the Gaussian's draws.
         """
         shared, (_, u, weights) = self._prior.partition.shared, self._shared_draws()
+        if stacked:
+            u, weights = stacked.u[0][:, shared.index], stacked.weights
         answer = GaussianAnswer(shared.layout, centre[None], sd[None])
         (unit,) = answer.unit
         values = shortest(
@@ -171,7 +189,8 @@ class Propagation:
                     # Each draw keeps its rank, and with it the correlations.
                     order = values[:, i].argsort()
                     values[order, i] = np.interp(weights[order].cumsum() - weights[order] / 2, density.cumsum(), grid)
-        pairs = WeightedDraws((values / unit).T.reshape(1, len(sd), -1, 2).mT, weights.reshape(1, 1, -1, 2).mT)
+        group, error = (1, stacked.error) if stacked else (2, self.change[-1] / 2)
+        draws = WeightedDraws((values / unit).T.reshape(1, len(sd), -1, group).mT, weights.reshape(1, 1, -1, group).mT)
         cov = np.atleast_2d(np.cov((values / unit).T, aweights=weights)) + 1e-30 * np.eye(len(sd))
         correlation = cov / np.sqrt(np.outer(cov.diagonal(), cov.diagonal()))
-        return summarise(pairs, answer, many=True, bias=self.change[-1] / 2)[0], correlation
+        return summarise(draws, answer, many=True, bias=error)[0], correlation

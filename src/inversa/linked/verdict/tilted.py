@@ -26,6 +26,12 @@ from ..reduction import holding
 STAGES = (16, 0.02), (128, 0.45), (1024, 1.6), (8192, 6.0)
 # Weights that one draw in ten carries will not even out, and the samplers of `infer` do better.
 _HOPELESS = 3.0
+# The first stage is skipped within so many sds of a bound. Stopping only where its few draws miss the bound would bias
+# each site, and that adds up over a batch.
+_NEAR_BOUND = 4.0
+# Bounded unknowns do not follow a draw of the shared ones that would move them by less than this many of their sds.
+# The rare draw that this carries across a bound would drown what all the others show.
+_SLIGHT = 0.1
 # Arrays of this many numbers stay in the cache.
 _BLOCK = 2**18
 
@@ -104,6 +110,14 @@ class Tilted:
         self._precision = parts.rest - parts.cross.mT @ parts.cross + approximation.precision
         self.axes = np.concatenate([self._moves[:, :size], approximation.roots @ self._moves[:, size:]], axis=1)
         self.origin = point.u + np.vecmat(approximation.centre, self._moves[:, size:])
+        self._near_bound, self._unfollowed = np.zeros(len(point.u), bool), None
+        if size and partition.local.space.bounded:
+            space, z = objective.space, objective.space.working(self.origin, objective.data.offset)
+            room = np.minimum(z - space.lower, space.upper - z) / np.linalg.norm(space.apply_root(self.axes), axis=1)
+            self._near_bound = (room[:, partition.local.rows] < _NEAR_BOUND).any(axis=1)
+            if zeros and (s := partition.shared.size):
+                slight = np.linalg.norm(approximation.roots[:, -s:] @ parts.cross.mT, axis=(1, 2)) < _SLIGHT
+                self._unfollowed = self.axes[:, -s:, partition.local.index] * (slight & self._near_bound)[:, None, None]
         self.signs = [
             np.array([1, -1, 0][: 2 + zeros if group.size else 1]) for group in (partition.linked, partition.shared)
         ]
@@ -122,7 +136,8 @@ class Tilted:
         size, own = self.axes.shape[1], self.partition.local.size > 0
         hopeful = ~self._given.rugged
         for count, limit in STAGES:
-            rows, together = np.flatnonzero(pending & hopeful), max(_BLOCK // (count * size), 1)
+            skipped = self._near_bound & (count == STAGES[0][0])
+            rows, together = np.flatnonzero(pending & hopeful & ~skipped), max(_BLOCK // (count * size), 1)
             for first in range(0, len(rows), together):
                 part = rows[first : first + together]
                 w, gaussian = _design(self._given.seeds[part], size, count)
@@ -178,7 +193,10 @@ class Tilted:
             values = (mode + move[..., -shared.size :]).reshape(-1, shared.size)
             inside = shared.space.nearest_inside(values, None if offset is None else offset[:1, shared.rows])
             move[..., -shared.size :] = (inside - mode).reshape(*w.shape[:2], -1)
-        return given.u[rows, None] + np.concatenate([w[..., :size], move], axis=2) @ self._moves[rows], move
+        u = given.u[rows, None] + np.concatenate([w[..., :size], move], axis=2) @ self._moves[rows]
+        if self._unfollowed is not None:
+            u[..., partition.local.index] -= w[..., -shared.size :] @ self._unfollowed[rows]
+        return u, move
 
     def _log_ratio(self, rows: Array, w: Array) -> Array:
         """(k, draws) the log of the true likelihood and local prior over their Gaussian. −∞ where the model fails."""
