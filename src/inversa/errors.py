@@ -1,5 +1,8 @@
 """What inversa raises and warns with. Each kind has its own class, so it can be silenced or escalated alone."""
 
+from numbers import Real
+from typing import Any
+
 
 class InputError(ValueError):
     """An argument cannot be used. The message names it, the element and the remedy."""
@@ -23,3 +26,10 @@ class ConvergenceWarning(InversaWarning):
 
 class ReliabilityWarning(InversaWarning):
     """A sampled posterior did not pass its own checks, or a joint mode is biased. The result holds the reason."""
+
+
+def whole_number(value: Any, name: str, least: int = 0) -> int:
+    """An argument as an int. It may be written as a float, such as 1e6."""
+    if not (isinstance(value, Real) and value >= least and float(value).is_integer()):  # type: ignore[operator]
+        raise InputError(f"`{name}` must be a whole number from {least} up, but it is {value!r}.")
+    return int(value)  # type: ignore[call-overload]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..display import counted
-from ..errors import InputError, UndefinedError
+from ..errors import InputError, UndefinedError, whole_number
 from ..limits import require_memory
 from ..problem.problem import Problem
 
@@ -36,8 +36,7 @@ def part_of(state: State | None, problem: Problem) -> State | None:
 
 def draw_states(problem: Problem, draws: Any, seed: int) -> list[State]:
     """That many states from the prior, or the states that are given."""
-    if not (isinstance(seed, Integral) and seed >= 0):
-        raise InputError(f"`seed` must be a whole number from 0 up, but it is {seed!r}.")
+    seed = whole_number(seed, "seed")
     if isinstance(draws, Integral) and int(draws) >= 0:
         if not draws:
             return []

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..errors import UndefinedError
+from ..linalg.linear_map import batches
 from ..solver.curvature import excess_curvature
 from ..solver.linearisation import linearised_with
 from ..solver.objective import Objective
@@ -14,7 +15,6 @@ NO_FUNCTIONS = (
     "This needs the problem's own functions, which a file does not hold. Ask for it before saving the result, "
     "or retrieve again with start=result.x."
 )
-_NUMBERS_AT_ONCE = 2**21
 
 
 @np.errstate(all="ignore")
@@ -25,8 +25,8 @@ def outputs_at(estimate: Estimate, u: Array) -> Array:
 
 def cost_at(estimate: Estimate, u: Array) -> Array:
     """J (j,) at states u (j, size). It is NaN where the model fails, and infinite outside the bounds."""
-    objective, step = _objective(estimate), max(_NUMBERS_AT_ONCE // estimate.likelihood.width, 1)
-    return np.concatenate([objective.cost(u[i : i + step]) for i in range(0, len(u), step)])
+    objective = _objective(estimate)
+    return np.concatenate([objective.cost(u[rows]) for rows in batches(len(u), estimate.likelihood.width)])
 
 
 @np.errstate(all="ignore")

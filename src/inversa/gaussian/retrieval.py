@@ -1,14 +1,13 @@
 """The result of a retrieval: the Gaussian analysis at the mode, and how the search went."""
 
 from functools import cached_property
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
 from ..display import Summary, Table, counted, label_texts, listed
-from ..errors import InputError, UndefinedError
+from ..errors import UndefinedError, whole_number
 from ..limits import require_memory
 from ..problem.likelihood import REJECTED
 from ..solver.status import Status
@@ -147,14 +146,12 @@ class Retrieval(Information):
     def draws(self, k: int, seed: int | np.random.Generator | None = 0) -> Array:
         """(k, n) states from the Gaussian answer, which is on the working scale. Like `cov`, they ignore bounds."""
         self._require_covariance(finite=True)
-        if not (isinstance(k, Integral) and k >= 0):
-            raise InputError(f"`k` must be a whole number of draws, but it is {k!r}.")
-        estimate = self.estimate
+        k, estimate = whole_number(k, "k"), self.estimate
         if np.any(estimate.unconstrained_count):
             loose = self._along(1.0 * np.isinf(self.sd))
             raise UndefinedError(f"Neither the data nor the prior determine {loose}, so there are no draws.")
         require_memory(4 * k * estimate.z.size, f"{k:,} draws of {estimate.n:,} unknowns", "Ask for fewer.")
-        z = estimate.z + estimate.covariance.draws(np.random.default_rng(seed), int(k))[0]
+        z = estimate.z + estimate.covariance.draws(np.random.default_rng(seed), k)[0]
         return estimate.space.natural(z)[:, : estimate.n]
 
     @cached_property

@@ -6,12 +6,7 @@ from ..arrays import Array
 from ..sampling.sample import Sample, no_sample, pooled
 from . import thresholds
 from .checks import Checker
-from .exploration import Exploration
-
-# A run that has its draws, but wants more, grows by this factor at a time.
-_GROWTH = 1.25
-# With fewer effective draws than this, a verdict is seldom decided.
-_DECISIVE_ESS = 400
+from .search.exploration import Exploration
 
 
 class Acceptance:
@@ -36,23 +31,17 @@ class Acceptance:
         max_calls: float,
         stored: Sample | None,
     ) -> None:
-        self._stored = stored
-        self._exploration, self._checker, self._max_calls, self.ess, self.quick = (
-            exploration,
-            checker,
-            max_calls,
-            ess,
-            quick,
-        )
+        self._exploration, self._checker, self._max_calls, self._stored = exploration, checker, max_calls, stored
+        self.ess, self.quick = ess, quick
         self.best, self._best_is_sound = no_sample(exploration.target.size), False
 
     def reaches_tails(self, sample: Sample, *, faint: bool = False) -> bool:
-        """Whether the sample lacks no tail that holds mass, nor if asked a `faint` one that holds variance."""
+        """Whether the sample reaches every tail that holds mass, and with `faint` every one that holds variance."""
         unseen = self._exploration.tails.unseen(sample)
-        # A few draws cannot be blamed for lacking a tail that is rarer than they are many.
-        if unseen.mass > max(thresholds.MOST_UNSEEN_MASS, 16 / sample.ess):
+        if unseen.mass > max(thresholds.MOST_UNSEEN_MASS, thresholds.RARE_MASS / sample.ess):
             return False
-        return not faint or unseen.score_variance < max(thresholds.MOST_UNSEEN_VARIANCE, 60 / sample.ess)
+        most = max(thresholds.MOST_UNSEEN_VARIANCE, thresholds.RARE_VARIANCE / sample.ess)
+        return not faint or unseen.score_variance < most
 
     def with_stored(self, sample: Sample) -> Sample:
         """An importance sample joined by that of an earlier run, if the two agree and that one reaches the tails."""
@@ -63,8 +52,8 @@ class Acceptance:
         agree = abs(stored.log_mass - sample.log_mass) < 4 * error + 0.01
         return pooled([sample, stored]) if agree and self.reaches_tails(stored, faint=True) else sample
 
-    def shortfall(self, sample: Sample, *, sound: bool) -> float:
-        """Keep a sample, which is `sound` if it passes all checks.
+    def review(self, sample: Sample, *, sound: bool) -> float:
+        """Keep a sample if it is the best so far. It is `sound` if it passed its sampler's checks.
 
         Returns:
             How many times as large it should be. At 1 or below it is accepted.
@@ -77,11 +66,13 @@ class Acceptance:
             return 1.0
         if sample.ess < self.ess:
             return self.ess / sample.ess
-        if _GROWTH * sample.ess > thresholds.OVERTIME * max(self.ess, _DECISIVE_ESS) or not self.can_go_on():
+        most = thresholds.MOST_GROWTH * max(self.ess, thresholds.DECISIVE_ESS)
+        if thresholds.GROWTH * sample.ess > most or not self.can_go_on():
             return 1.0
         checks = self._checker.check(sample)
-        imprecise = np.nan_to_num(checks.sd_error).max() > min(1.5 / np.sqrt(self.ess), thresholds.FLAGGED_SD_ERROR[1])
-        return _GROWTH if imprecise or self._checker.open_blocks(checks) else 1.0
+        limit = min(thresholds.IMPRECISE_SD / np.sqrt(self.ess), thresholds.FLAGGED_SD_ERROR[1])
+        imprecise = np.nan_to_num(checks.sd_error).max() > limit
+        return thresholds.GROWTH if imprecise or self._checker.is_undecided(checks) else 1.0
 
     def can_go_on(self) -> bool:
         """Whether the budget has room for more than was asked for."""

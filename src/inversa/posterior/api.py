@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import Array
 from ..errors import InputError, InversaWarning, ReliabilityWarning
 from ..gaussian.api import raise_if_bug, require_problem
 from ..gaussian.from_solver import Recorder, retrieval_of
@@ -31,9 +32,7 @@ from .emulation.examination import EmulatedExamination, can_emulate
 from .examine import Examination, require_options, whole_seed
 from .pacing import Paced
 from .result import Posterior
-from .thresholds import DEFAULT_BUDGET
-
-_ESS = 1000
+from .thresholds import DEFAULT_BUDGET, DEFAULT_ESS
 
 
 def infer(
@@ -81,21 +80,23 @@ def infer(
     """
     require_problem(problem)
     seed = whole_seed(seed)
-    require_options(method, _ESS if ess is None else ess, max_calls, seed, problem)
+    require_options(method, DEFAULT_ESS if ess is None else ess, max_calls, seed, problem)
     problem = problem.adapted(y, inputs)
     data = problem.measurement(y, inputs)
     model = CallBudget(evaluator_for(problem, data), max_calls or DEFAULT_BUDGET, getattr(resume, "calls", 0))
     plain = Objective(problem, data, model, RouteOptions() if method == "auto" else DENSE)
     if not plain.route.explicit:
-        from .large import infer_large
+        from .large import LargeExamination
 
         if not isinstance(resume, Posterior | None):
             raise InputError(f"`resume` must be a result of `infer`, but it is a {type(resume).__name__}.")
         if checkpoint is not None:
             warnings.warn("No checkpoint is written for so large a state.", InversaWarning, stacklevel=2)
         begin = problem.coordinates(start if resume is None else resume.gaussian.x, "`start`")
-        return _warned(infer_large(plain, begin, ess and int(ess), seed, progress))
-    ess = ess or _ESS
+        with Progress("retrieving", "model calls", show=progress) as bar:
+            result = LargeExamination(plain, _retrieve(plain, begin), ess and int(ess), seed, bar).run()
+        return _warned(result)
+    ess = ess or DEFAULT_ESS
     record = (
         Checkpoint(int(seed), problem.coordinates(start, "`start`"))
         if resume is None
@@ -123,7 +124,7 @@ def infer(
     def examined() -> Examination | EmulatedExamination:
         nonlocal record
         log = CallLog(budget)
-        gaussian = _retrieve(objective.with_evaluator(log), record, resume)
+        gaussian = _retrieve(objective.with_evaluator(log), record.start, resume)
         record = record._replace(expensive=_is_expensive(problem, record, log, budget.max_calls - gaussian.calls, ess))
         if isinstance(evaluator, CheckpointFile):
             evaluator.record_choice(bool(record.expensive))
@@ -159,10 +160,10 @@ def _warned(result: Posterior) -> Posterior:
     return result
 
 
-def _retrieve(objective: Objective, record: Checkpoint, earlier: Posterior | None) -> Retrieval:
+def _retrieve(objective: Objective, start: Array, earlier: Posterior | None = None) -> Retrieval:
     """What `retrieve` gives, as far as the budget allows."""
     recorder = Recorder(objective)
-    solution = solve_within_budget(objective, record.start, Settings(watch=recorder.watch))
+    solution = solve_within_budget(objective, start, Settings(watch=recorder.watch))
     gaussian = retrieval_of(objective, solution, recorder.iterates)
     raise_if_bug(gaussian)
     if earlier is not None and earlier.gaussian.converged:

@@ -10,7 +10,7 @@ from scipy.special import bdtr, ndtr
 
 from ..arrays import Array
 from ..display import Printable, Summary, Table, counted, listed
-from ..errors import InputError, ReliabilityWarning
+from ..errors import InputError, ReliabilityWarning, whole_number
 from ..gaussian.api import require_problem
 from ..gaussian.dataset import build_dataset, unit_attrs
 from ..gaussian.quantity import require_probability
@@ -195,8 +195,7 @@ def calibrate(
     require_problem(problem)
     seed = whole_seed(seed)
     require_options(method, ess, max_calls, seed, problem)
-    if not (isinstance(n, int | np.integer) and n >= 1):
-        raise InputError(f"`n` must be a whole number of truths from 1 up, but it is {n!r}.")
+    n = whole_number(n, "n", 1)
     require_probability(p)
     if not problem.space.proper:
         raise InputError("Truths cannot be drawn from a prior that is flat without end. Give a Uniform or a Gaussian.")

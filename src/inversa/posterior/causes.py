@@ -20,10 +20,8 @@ def other_modes(gaussian: Retrieval, modes: list[Mode]) -> list[str]:
     others = [mode for mode in modes if mode.retrieval is not gaussian]
     if not others or (len(modes) == 1 and not gaussian.converged):
         return []
-    other, scale = (
-        others[0],
-        np.fmin(gaussian.estimate.unknowns_sd[0], gaussian.estimate.space.scale)[: len(gaussian.x)],
-    )
+    other, estimate = others[0], gaussian.estimate
+    scale = np.fmin(estimate.unknowns_sd[0], estimate.space.scale)[: len(gaussian.x)]
     i = int(np.nan_to_num(np.abs(other.x - gaussian.x) / scale).argmax())
     place = f"{gaussian.elements[i]} = {rounded(other.x[i], other.retrieval.estimate.unknowns_sd[0, i])}"
     if len(modes) == 1:
@@ -72,7 +70,7 @@ def _bounds(gaussian: Retrieval) -> list[str]:
 
 
 def _ridge(gaussian: Retrieval, u: Array, weights: Array, ess: float) -> list[str]:
-    """Whether the direction that most exceeds the Gaussian's width follows the square of another one."""
+    """Whether the posterior is a curved ridge: the direction that is most too wide follows the square of another."""
     axes = gaussian.estimate.cov_root.vectors[0]
     if len(axes) < 2 or not np.isfinite(axes).all():
         return []

@@ -21,11 +21,8 @@ from .run import SamplingRun
 from .surrogate import GuidedNoUTurn
 
 _NAMES = {"auto": "Markov chain Monte Carlo", "mcmc": "adaptive Metropolis", "nuts": "NUTS"}
+# The moves of the first stage, and the draws that estimate the evidence.
 _FIRST_MOVES, _BRIDGE_DRAWS = 18, 1024
-# In more dimensions than this, a covariance has too many numbers to learn.
-_MOST_FITTED = 100
-# The weight of a mode that is at least this heavy is refined, within this many evaluations for each draw asked for.
-_LIGHTEST_MODE, _PATIENCE = 0.01, 200
 
 
 def sample_by_chains(run: SamplingRun, method: str) -> Sample:
@@ -34,7 +31,7 @@ def sample_by_chains(run: SamplingRun, method: str) -> Sample:
 
 
 def try_chains(run: SamplingRun) -> Sample | None:
-    """The same for `"auto"`, but None if the chains crawl after their first stages, or if their sample is refused."""
+    """The same for `"auto"`, but None if the chains mix slowly in their first stages, or if their sample is refused."""
     sampler = _Sampler(run, "auto")
     sampler.stage(_FIRST_MOVES // 2)
     if sampler.chains.best_jump < thresholds.LEAST_JUMP:
@@ -54,24 +51,24 @@ class _Sampler:
         self._count = thresholds.AUTO_CHAINS if method == "auto" else thresholds.CHAINS
         self._limit = 1 + (thresholds.RHAT - 1) * self._count / thresholds.CHAINS
         self._modes = self._fitted = modes_mixture(exploration, self._map)
-        if target.size > _MOST_FITTED:
+        if target.size > thresholds.MOST_FITTED:
             self._fitted = self._modes.marginal(fitted_directions(exploration, self._map))
         kept = max(8 * run.acceptance.ess, min(2**16, 2**21 // target.size)) // self._count
         self.chains = Chains(self._rng, *self._starts(), self._kernels(), kept, even=method == "nuts")
-        self._look(self.chains.run(_FIRST_MOVES))
+        self._diagnose(self.chains.run(_FIRST_MOVES))
 
     def stage(self, moves: int) -> None:
         """Adapt the kernels to about four points for each effective draw, and move on."""
         w = self._trace.w
         self.chains.adapt(w[:: len(w) // int(4 * self._sample.ess + 20 * w.shape[1] + 200) | 1])
-        self._look(self.chains.run(moves))
+        self._diagnose(self.chains.run(moves))
 
     def finish(self) -> Sample:
         """Run ever longer stages until the sample is accepted, and complete it."""
         acceptance = self._run.acceptance
         while True:
             agreed = self._rhat < self._limit
-            shortfall = acceptance.shortfall(self._sample, sound=agreed)
+            shortfall = acceptance.review(self._sample, sound=agreed)
             if shortfall <= 1 and (shortfall := self._shortfall_of_modes()) <= 1:
                 break
             # R-hat less one falls as one over the length.
@@ -83,20 +80,16 @@ class _Sampler:
         return _with_divergences(sample, self._trace.diverged) if self._method == "nuts" else sample
 
     def _kernels(self) -> list[Kernel]:
-        method, mapping, target = self._method, self._map, self._map.target
-        kernels: list[Kernel] = [
-            Independence(mapping.log_density, self._fitted, first_proposal(self._run.exploration, mapping))
-        ]
+        """Those that suit the method. A new kernel is a file in `sampling`, and an entry here."""
+        method, mapping, target, density = self._method, self._map, self._map.target, self._map.log_density
+        kernels: list[Kernel] = [Independence(density, self._fitted, first_proposal(self._run.exploration, mapping))]
         if method != "nuts":
-            kernels.append(CrankNicolson(mapping.log_density, self._fitted))
-        if method == "auto" and target.size <= 4 * _MOST_FITTED:
+            kernels.append(CrankNicolson(density, self._fitted))
+        if method == "auto" and target.size <= thresholds.MOST_REGRESSED:
             kernels.append(GuidedNoUTurn(mapping, self._modes))
         if method == "nuts" or (method == "auto" and not target.objective.differenced):
-            kernels.append(
-                NoUTurn(
-                    mapping.log_density, mapping.pulled_back(target.gradient), self._modes, mapping.walls(), cost=2.0
-                )
-            )
+            gradient = mapping.pulled_back(target.gradient)
+            kernels.append(NoUTurn(density, gradient, self._modes, mapping.walls(), cost=2.0))
         return kernels
 
     def _starts(self) -> tuple[Array, Array]:
@@ -112,42 +105,38 @@ class _Sampler:
         run.failed_share, log_volume = failed_share(run, draws), draws.log_volume[0]
         if mapping.target.scores.walls and (bounded := BoundedMap.suited_to(run.exploration)) is not None:
             # Among many bounds, hardly any other draw lies within them all.
-            inner = bounded.draws(
-                self._rng.standard_normal(w.shape), Proposal([1.0], [Mixture.standard(np.eye(size)[:, :1])])
-            )
+            standard = Proposal([1.0], [Mixture.standard(np.eye(size)[:, :1])])
+            inner = bounded.draws(self._rng.standard_normal(w.shape), standard)
             draws = inner if inner.ess else draws
         if run.draws is not None and run.draws.ess > draws.ess:
             draws = run.draws
         rows = np.flatnonzero(draws.log_weights > -np.inf)
-        picks = rows[
-            self._rng.permutation(resample(self._rng, clipped(draws.log_weights[rows], self._count), self._count))
-        ]
+        weights = clipped(draws.log_weights[rows], self._count)
+        picks = rows[self._rng.permutation(resample(self._rng, weights, self._count))]
         return (draws.points[picks] - mapping.origin) @ mapping.inverse, draws.log_density[picks] + log_volume
 
-    def _look(self, trace: State) -> None:
+    def _diagnose(self, trace: State) -> None:
         """Take the chains' states as the sample, with ArviZ's diagnostics."""
         target, count = self._map.target, self._count
         u = target.scores.to_u(self._map.transport(trace.w)[0])
         columns = np.c_[target.objective.working(u), trace.log_density]
         self._rhat, ess = diagnose(columns.reshape(-1, count, columns.shape[1]).T, self._limit)
         method = f"{_NAMES[self._method]} in {count} chains, with an R-hat of {self._rhat:.3f}"
-        self._trace, self._sample = (
-            trace,
-            Sample(method, u, np.full(len(u), 1 / len(u)), ess, np.arange(len(u)) % count),
-        )
+        self._trace = trace
+        self._sample = Sample(method, u, np.full(len(u), 1 / len(u)), ess, np.arange(len(u)) % count)
 
     def _shortfall_of_modes(self) -> float:
         """How many times as long plain chains must be, for each mode's weight to be as exact as a mean."""
         acceptance, w = self._run.acceptance, self._trace.w
-        patient = self._map.target.evaluations < _PATIENCE * acceptance.ess and acceptance.can_go_on()
-        if self._method == "auto" or acceptance.quick or not patient:
+        affordable = self._map.target.evaluations < thresholds.REFINING_EVALUATIONS * acceptance.ess
+        if self._method == "auto" or acceptance.quick or not (affordable and acceptance.can_go_on()):
             return 1.0
         weights = np.exp(self._modes.log_memberships(w[:: len(w) // 8192 + 1 | 1])).mean(axis=1)
-        lightest = weights[weights >= min(_LIGHTEST_MODE, weights.max())].min()
+        lightest = weights[weights >= min(thresholds.REFINED_MODE, weights.max())].min()
         return float(acceptance.ess * (1 - lightest) / (self._sample.ess * lightest))
 
     def _with_mass(self, sample: Sample) -> Sample:
-        """Add the posterior's mass. Half of the chains shape the proposal: with the same it would be too low."""
+        """Add the posterior's mass by bridge sampling. The proposal is fitted to other chains, to avoid a bias."""
         (w, log_density, _), rng = self._trace, self._rng
         rows = np.arange(len(w)) % self._count < self._count // 2
         mixture = fit_mixture(rng, w[~rows], np.ones((~rows).sum()), self._fitted)

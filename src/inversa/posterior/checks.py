@@ -1,4 +1,4 @@
-"""Holds the Gaussian answer against a sample, element by element, on the working scale."""
+"""Compares the Gaussian answer with a sample, element by element, on the working scale."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,8 +15,9 @@ from ..sampling.sample import Sample
 from ..solver.objective import Objective
 from .thresholds import LIMITS
 
+#: The three measures of an exact Gaussian answer: its mean's shift, the ratio of the sds, and its interval's mass.
 IDEAL = np.array([0.0, 1.0, 0.95])[:, None]
-# The sd of one Gaussian draw's part in each measure.
+#: The standard error of each measure from k Gaussian draws, times √k.
 GAUSSIAN_SDS = np.sqrt([1.0, 0.5, 0.95 * 0.05])[:, None]
 HALF_INTERVAL = ndtri(0.975)
 
@@ -97,9 +98,8 @@ class Checks:
     @cached_property
     def failed(self) -> Array:
         """Where the Gaussian answer was shown to be wrong, or does not exist."""
-        return (self.beyond.any(axis=0) & ~np.isnan(self.measures[0])) | ~np.isfinite(
-            self.gaussian_mean + self.gaussian_sd
-        )
+        wrong = self.beyond.any(axis=0) & ~np.isnan(self.measures[0])
+        return wrong | ~np.isfinite(self.gaussian_mean + self.gaussian_sd)
 
     @cached_property
     def passed(self) -> Array:
@@ -118,6 +118,7 @@ class Checks:
 
     @cached_property
     def _sharp(self) -> Array:
+        """Where the errors are small enough for a verdict."""
         return (self.errors < LIMITS / 2).all(axis=0)
 
     @property
@@ -145,7 +146,7 @@ class Checker:
     def check(self, sample: Sample) -> Checks:
         return self._evaluate(sample)[1]
 
-    def open_blocks(self, checks: Checks) -> bool:
+    def is_undecided(self, checks: Checks) -> bool:
         """Whether some block or derived quantity has neither passed as a whole nor failed anywhere."""
         spans = [block.span for block in self._estimate.layout]
         return any(not (checks.passed[span].all() or checks.failed[span].any()) for span in spans)
@@ -161,9 +162,10 @@ class Checker:
         return self._latest[1:]
 
     def _control(self, sample: Sample) -> tuple[Array, Array] | None:
-        """The error of the same statistics when the points are weighted to stand for the Gaussian, and its influence.
+        """A control variate: the error of the same statistics with the points weighted to stand for the Gaussian.
 
-        That error is known exactly, and is nearly the posterior's own wherever the two are alike.
+        That error is known exactly, and is nearly the posterior's own wherever the two are alike. Each point's
+        influence on it comes second.
         """
         axes = self._estimate.cov_root.vectors[0]
         if sample.log_proposal is None or not (self._unbounded and np.isfinite(axes).all()):

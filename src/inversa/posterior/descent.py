@@ -68,7 +68,7 @@ class _Trust(NamedTuple):
     stalled: Array
 
 
-Tolerance = Callable[[Ends], Array | float]
+Tolerance = float | Callable[[Ends], Array]
 """The decrement at which each descent that is still going may end. An infinite one ends it with no further Jacobian."""
 
 
@@ -104,8 +104,8 @@ class Descent:
     ) -> Ends:
         """Descend from points v for at most so many steps.
 
-        A `jacobian` (k or none, j, width) stands in for the first true one. `held` (k, j) is a stiff spring for each
-        point that holds it to a hyperplane: the plane's normal over the spring's give.
+        A `jacobian` (k or none, j, width) stands in for the first true one. `held` (k, j) keeps each point near a
+        hyperplane by a quadratic penalty: it is the plane's normal, over the distance that costs 1.
         """
         outputs, cost = self._target.evaluate(v)
         slopes, usable = np.full((len(v), len(self._basis), outputs.shape[1]), np.nan), np.isfinite(cost)
@@ -127,16 +127,14 @@ class Descent:
             rows, model = self._model(ends, rows, held)
             if not len(rows):
                 break
-            limit = np.broadcast_to(tolerance(ends.take(rows)), len(rows))
+            limit = np.broadcast_to(tolerance(ends.take(rows)) if callable(tolerance) else tolerance, len(rows))
             going = (ends.decrements[rows] >= limit) & ~trust.stalled[rows]
+            # An end that rests on Broyden's update is confirmed with a true Jacobian.
             unconfirmed = rows[~going & ~trust.exact[rows] & np.isfinite(limit) & (not self._chord)]
             if not (remaining and (going.any() or len(unconfirmed))):
                 break
-            rows, outdated = rows[going], unconfirmed
-            if len(rows):
-                outdated = np.r_[
-                    outdated, self._step(points, rows, _Quadratic(*(each[going] for each in model)), trust)
-                ]
+            rows, model = rows[going], _Quadratic(*(each[going] for each in model))
+            outdated = np.r_[unconfirmed, self._step(points, rows, model, trust)] if len(rows) else unconfirmed
             if len(outdated):
                 points.jacobian[outdated] = self._jacobian(points.v[outdated], points.outputs[outdated])
             trust.exact[outdated], trust.stalled[unconfirmed] = True, False
@@ -144,13 +142,13 @@ class Descent:
         return ends
 
     def _model(self, ends: Ends, rows: Array, held: Array | None) -> tuple[Array, _Quadratic]:
-        """Those of the rows that have a Gauss-Newton model, and that. What follows from it is written into `ends`."""
+        """The rows whose Jacobians are finite, and their quadratic models. The steps are written into `ends`."""
         target, points = self._target, ends.points
         residual, slopes = target.whiten(points.outputs[rows], points.jacobian[rows])
         usable = np.isfinite(points.cost[rows] + np.vecdot(slopes, slopes).sum(axis=1) + residual.sum(axis=1))
         rows, residual, slopes = rows[usable], residual[usable], slopes[usable]
-        springs = slopes if held is None else np.concatenate([slopes, held[rows, :, None]], axis=2)
-        axes, sds = principal_axes(springs, self._prior_root)
+        factors = slopes if held is None else np.concatenate([slopes, held[rows, :, None]], axis=2)
+        axes, sds = principal_axes(factors, self._prior_root)
         downhill = np.matvec(slopes, residual) - target.scores.gradient(points.v[rows]) @ self._basis.T
         ends.axes[rows], ends.sds[rows], pull = axes @ self._basis, sds, np.matvec(axes, downhill) * sds
         amounts = self._within_walls(points.v[rows], ends.axes[rows] * sds[..., None], pull)
@@ -164,12 +162,13 @@ class Descent:
         trial, outputs, reached, promised, length = self._trial(v, cost, model, trust.radius[rows])
         ratio = np.nan_to_num((cost - reached) / promised, nan=-np.inf)
         # A step that fails with an old Jacobian says nothing of the radius.
-        accepted, blameless = ratio > 0, ~exact & self._lazy
-        factor = np.select([ratio > 0.7, (ratio > 0.25) | blameless, ratio > -1], [3.0, 1.0, 0.5], 0.25)
+        accepted, approximate = ratio > 0, ~exact & self._lazy
+        factor = np.select([ratio > 0.7, (ratio > 0.25) | approximate, ratio > -1], [3.0, 1.0, 0.5], 0.25)
         trust.radius[rows] = np.maximum(trust.radius[rows] * (factor >= 1), factor * length)
-        trust.stalled[rows] = ~blameless & (ratio < 0.25) & ~(promised > _LEAST_PROMISE)
+        trust.stalled[rows] = ~approximate & (ratio < 0.25) & ~(promised > _LEAST_PROMISE)
         trust.exact[rows] = exact & ~accepted
         if (self._lazy or self._chord) and (moved := accepted | (np.isfinite(reached) & ~exact)).any():
+            # Broyden's update.
             move, own = (trial - v)[moved] @ self._basis.T, rows[moved]
             error = outputs[moved] - points.outputs[own] - np.vecmat(move, points.jacobian[own])
             points.jacobian[own] += (move / np.vecdot(move, move)[:, None])[..., None] * error[:, None]
@@ -178,7 +177,7 @@ class Descent:
         return rows[~trust.exact[rows] & (ratio < 0.25 if self._lazy else not self._chord)]
 
     def _trial(self, v: Array, cost: Array, model: _Quadratic, radius: Array) -> tuple[Array, ...]:
-        """The best end of a damped step with its outputs and cost, and the promise and the length of the plain step."""
+        """The end of a damped step with its outputs and cost, and the step's predicted fall in cost and length."""
         target, shrink = self._target, levenberg_damping(model.pull * model.sds, model.sds, radius, 0.1) ** -0.5
         root = model.axes @ self._basis * (model.sds * shrink)[..., None]
 
@@ -202,8 +201,8 @@ class Descent:
         length = np.linalg.norm(move, axis=1)
         # A step that left a curved valley is bent back into it by the residual that it found (geodesic acceleration).
         if (short := ~(cost - reached > 0.7 * promised) & np.isfinite(reached)).any():
-            surprise = target.residual(outputs) - model.residual + np.vecmat(move, model.slopes)
-            extra = np.matvec(model.axes, np.matvec(model.slopes, surprise)) * model.sds
+            unpredicted = target.residual(outputs) - model.residual + np.vecmat(move, model.slopes)
+            extra = np.matvec(model.axes, np.matvec(model.slopes, unpredicted)) * model.sds
             if len(own := np.flatnonzero(short & (np.linalg.norm(extra * model.sds * shrink**2, axis=1) < length / 2))):
                 improve(own, model.pull[own] + extra[own])
         # One that gained far more than it promised, as that of a noise level does from above, is lengthened.

@@ -1,4 +1,4 @@
-"""From a retrieval to a `Posterior`: search for modes, sample by some method, and judge."""
+"""From a retrieval to a `Posterior`: search for modes, choose a sampler, sample, and judge the Gaussian answer."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,9 @@ import numpy as np
 
 from ..arrays import Array
 from ..display import counted, listed
-from ..errors import InputError
+from ..errors import InputError, whole_number
 from ..gaussian.from_solver import retrieval_of
-from ..gaussian.retrieval import POOR_FIT, Retrieval
+from ..gaussian.retrieval import Retrieval
 from ..model.protocol import BudgetExhausted
 from ..problem.layout import Block
 from ..problem.problem import Problem
@@ -23,14 +23,14 @@ from .adaptive import importance_sample
 from .causes import other_modes, percent, shape_of_mode
 from .chains import sample_by_chains, try_chains
 from .checks import Checker
-from .exploration import Exploration
 from .maps import MAPS, AmplitudeMap
 from .marginal import Marginal
 from .modes import retrieve_modes, weigh_modes
 from .result import Posterior
 from .run import SamplingRun
+from .search.exploration import Exploration
 from .target import Target
-from .verdict import Verdict
+from .verdict import Verdict, poor_fit
 
 METHODS = ("auto", "mcmc", "nuts")
 
@@ -39,21 +39,14 @@ def require_options(method: str, ess: float, max_calls: float | None, seed: int,
     """Raise `InputError` unless these options of `infer` can be used."""
     if not (isinstance(method, str) and method in METHODS):
         raise InputError(f"`method` must be one of {listed([repr(name) for name in METHODS])}, but it is {method!r}.")
-    if method == "nuts" and not (
-        problem.forward.backend == "jax" or problem.differentiate or problem.linear or problem.products
-    ):
+    has_gradients = problem.forward.backend == "jax" or problem.differentiate or problem.linear or problem.products
+    if method == "nuts" and not has_gradients:
         raise InputError(
             'method="nuts" needs gradients. Give the Model a `jacobian` or backend="jax", or use method="mcmc".'
         )
-    for name, value, least in (
-        ("ess", ess, 1),
-        ("max_calls", 1 if max_calls is None else max_calls, 1),
-        ("seed", seed, 0),
-    ):
-        if not (
-            isinstance(value, int | float | np.integer | np.floating) and least <= value < np.inf and value % 1 == 0
-        ):
-            raise InputError(f"`{name}` must be a whole number from {least} up, but it is {value!r}.")
+    whole_number(ess, "ess", 1)
+    whole_number(1 if max_calls is None else max_calls, "max_calls", 1)
+    whole_number(seed, "seed")
 
 
 def whole_seed(seed: int | np.random.Generator | None) -> int:
@@ -68,7 +61,7 @@ def examine(
     solution: Solution,
     *,
     method: str = "auto",
-    ess: int = 1000,
+    ess: int = thresholds.DEFAULT_ESS,
     seed: int = 0,
     quick: bool = True,
     thorough: bool = False,
@@ -128,9 +121,8 @@ class Examination:
         exploration = self.exploration
         try:
             self._begin("searching for modes")
-            exploration.run(
-                np.empty((0, exploration.target.size)) if starts is None else exploration.target.scores.to_v(starts)
-            )
+            target = exploration.target
+            exploration.run(np.empty((0, target.size)) if starts is None else target.scores.to_v(starts))
             if exploration.improper:
                 return self.cut_short(
                     "The posterior is improper: in some direction neither the data nor the prior confine it. "
@@ -167,17 +159,14 @@ class Examination:
             working = Marginal(Block("all", table.shape[1:]), sample, table, basins)
             causes += shape_of_mode(self.objective, gaussian, working, checks, own[0])
         best = min((mode.retrieval for mode in modes), key=lambda each: each.cost, default=gaussian)
-        obstacles = [
-            *sample.doubts,
-            *([] if gaussian.converged else [f"The retrieval did not converge. {gaussian.reason}"]),
-        ]
-        poor_fit = best.fit if best.converged and best.p_value < POOR_FIT else None
+        unconverged = [] if gaussian.converged else [f"The retrieval did not converge. {gaussian.reason}"]
+        obstacles = [*sample.doubts, *unconverged]
         return Posterior(
             sample,
             table,
             basins,
             gaussian=gaussian,
-            verdict=Verdict(gaussian.layout, checks, obstacles, causes, not sample.doubts, poor_fit),
+            verdict=Verdict(gaussian.layout, checks, obstacles, causes, not sample.doubts, poor_fit(best)),
             modes=modes,
             searched=exploration.search.describe(),
             calls=self.objective.calls,
@@ -192,8 +181,8 @@ class Examination:
             return sample_by_chains(self._run, method)
         # In many dimensions, chains that a surrogate can guide cost less than a map that takes Jacobians.
         on_trial = exploration.target.size > thresholds.MANY_UNKNOWNS
-        # The width of loose amplitudes changes too fast for any mixture, so the map that solves for them goes first.
-        for kind in sorted(MAPS, key=lambda kind: not (kind is AmplitudeMap and exploration.loose_amplitudes)):
+        # In a funnel the amplitudes' width changes too fast for any mixture, so the map that solves for them leads.
+        for kind in sorted(MAPS, key=lambda kind: not (kind is AmplitudeMap and exploration.amplitudes_in_funnel)):
             if kind.takes_jacobians and on_trial and (sample := try_chains(self._run)) is not None:
                 return sample
             on_trial &= not kind.takes_jacobians

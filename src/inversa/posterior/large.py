@@ -12,63 +12,49 @@ from scipy.special import ndtr
 
 from ..arrays import Array
 from ..display import counted
-from ..gaussian.api import raise_if_bug
-from ..gaussian.from_solver import Recorder, retrieval_of
 from ..gaussian.large_estimate import LargeEstimate
-from ..gaussian.retrieval import POOR_FIT, Retrieval
+from ..gaussian.retrieval import Retrieval
 from ..limits import SMALL_STATE, require_memory
 from ..linalg.linear_map import batches
 from ..model.budget import CallBudget
-from ..model.derived import derived_values
 from ..model.protocol import BudgetExhausted
 from ..progress import Progress
 from ..sampling.mcmc import diagnose
 from ..sampling.sample import Sample, no_sample
 from ..sampling.split_hmc import DIVERGED, Point, SplitHamiltonian
-from ..solver.gauss_newton import Settings
 from ..solver.large.jacobian import cost_and_gradient
 from ..solver.objective import Objective
-from ..solver.solve import solve, solve_within_budget
+from ..solver.solve import solve
 from ..solver.status import Status
-from .checks import GAUSSIAN_SDS, IDEAL, Checks, compared
+from .checks import GAUSSIAN_SDS, IDEAL, Checks, GaussianAnswer, compared, judged_values
 from .modes import Mode
 from .result import Posterior
-from .verdict import Verdict
+from .thresholds import (
+    LARGE_ESS,
+    LARGE_LEAST_ESS,
+    LARGE_MOST_DIVERGED,
+    LARGE_MOST_ESS,
+    LARGE_RHAT,
+    POOR_MINIMUM,
+    QUADRATIC,
+    QUADRATIC_DRAWS,
+)
+from .verdict import Verdict, poor_fit
 
-# The effective draws that are sought by default, and sought at most while a derived quantity is undecided.
-_ESS, _MOST_ESS = 200, 1000
-# Fewer effective draws than this, when the budget ends, are not reliable. They give a mean to 0.18 sd.
-_LEAST_ESS = 30
 # By default the draws take this many numbers, which is 270 MB, unless that is fewer than `_LEAST_DRAWS`.
 _MOST_NUMBERS, _LEAST_DRAWS = 2**25, 64
-# If the log of the true over the Gaussian density has no greater rms at so many draws, nor has any shift in sds.
-_QUADRATIC, _TRIAL_DRAWS = 0.03, 8
+# The moves go to the chains in turn. For the Monte Carlo errors, the draws are cut into groups (batch means).
 _CHAINS, _WARM_UP_MOVES, _GROUPS = 2, 10, 10
-# R-hat is noisy for short chains, so this limit only catches chains that are far apart.
-_RHAT = 1.15
-_MOST_DIVERGED = 0.05
 # Iterative solves are this accurate, in posterior sds. The acceptance step makes up for the rest.
 _TOLERANCE = 0.05
-# A second mode counts if it lies this many sds away, and its cost is at most this much higher.
-_APART, _HIGHER = 1.0, 20.0
 _GAUSSIAN = "the Gaussian answer itself, with their mean and sd matched to it"
 
 
-def infer_large(objective: Objective, start: Array, ess: int | None, seed: int, show_progress: bool) -> Posterior:
-    """Retrieve from a start (1, size), sample and judge. The objective's evaluator is a `CallBudget`."""
-    with Progress("retrieving", "model calls", show=show_progress) as progress:
-        recorder = Recorder(objective)
-        gaussian = retrieval_of(
-            objective, solve_within_budget(objective, start, Settings(watch=recorder.watch)), recorder.iterates
-        )
-        raise_if_bug(gaussian)
-        return _Examination(objective, gaussian, ess, seed, progress).run()
-
-
-class _Examination:
+class LargeExamination:
     """Samples the posterior about a large retrieval, and judges that.
 
     Args:
+        objective: Its evaluator is a `CallBudget`.
         ess: The effective draws to reach, or None for the default.
     """
 
@@ -79,7 +65,7 @@ class _Examination:
         self._objective, self._gaussian, self._estimate = objective, gaussian, gaussian.estimate
         self._budget, self._ess, self._progress = objective.evaluator, ess, progress
         self._rng, size = np.random.default_rng(seed), objective.space.size
-        self._most_draws = 5 * ess if ess else min(max(_MOST_NUMBERS // size, _LEAST_DRAWS), 2 * _MOST_ESS)
+        self._most_draws = 5 * ess if ess else min(max(_MOST_NUMBERS // size, _LEAST_DRAWS), 2 * LARGE_MOST_ESS)
         require_memory(7 * (ess or self._most_draws) * size, f"Draws of {size:,} unknowns", "Lower `ess`.")
         self._searched = "No search was made for other modes."
         self._sd = np.full(gaussian.layout.size, np.nan)
@@ -97,12 +83,13 @@ class _Examination:
         assert workspace
         workspace.meter.evaluator = self._budget
         try:
-            estimate, n = self._estimate, self._estimate.n
-            self._sd = np.append(estimate.unknowns_sd[0, :n] / estimate.slope[0, :n], estimate.derived_sd)
+            self._sd = GaussianAnswer.of(self._estimate).sd[0]
             sample = self._sample()
         except BudgetExhausted:
-            sample = self._from_chains() if len(self._points) >= _LEAST_ESS else no_sample(self._objective.space.size)
-            if sample.ess < (self._ess or _LEAST_ESS):
+            sample = (
+                self._from_chains() if len(self._points) >= LARGE_LEAST_ESS else no_sample(self._objective.space.size)
+            )
+            if sample.ess < (self._ess or LARGE_LEAST_ESS):
                 budget = counted(int(self._budget.max_calls), "call")
                 sample = replace(sample, doubts=(f"The budget of {budget} ran out. Raise `max_calls`.",))
         finally:
@@ -111,10 +98,10 @@ class _Examination:
 
     def _sample(self) -> Sample:
         objective, system, mode = self._objective, self._estimate.covariance.system, self._estimate.u
-        moves = np.vstack([self._draw(self._rng) for _ in range(_TRIAL_DRAWS)])
-        lengths = system.squared_lengths(moves, system.seen(moves))
+        moves = np.vstack([self._draw(self._rng) for _ in range(QUADRATIC_DRAWS)])
+        lengths = np.array([system.squared_length(move) for move in moves])
         departures = (objective.cost(mode + moves) - self._gaussian.cost - lengths) / 2
-        if np.sqrt(np.mean(departures**2)) < _QUADRATIC and not self._near_bounds():
+        if np.sqrt(np.mean(departures**2)) < QUADRATIC and not self._near_bounds():
             self._searched = "The cost is quadratic at draws from the Gaussian answer."
             return self._from_gaussian()
         starts = mode + moves[np.isfinite(departures)][:_CHAINS]
@@ -141,12 +128,12 @@ class _Examination:
         return space.bounded and np.nansum(ndtr(-room)) > 0.01
 
     def _from_gaussian(self) -> Sample:
-        count, system = self._ess or min(self._most_draws, _MOST_ESS), self._estimate.covariance.system
+        count, system = self._ess or min(self._most_draws, LARGE_MOST_ESS), self._estimate.covariance.system
         u = np.empty((count, self._objective.space.size))
         for rows in batches(*u.shape):
             u[rows] = self._estimate.u + system.draws(self._rng, rows.stop - rows.start, _TOLERANCE)[0]
         log_mass = self._gaussian.log_evidence - self._estimate.log_constant
-        error = np.hypot(self._gaussian.log_evidence_error, _QUADRATIC)
+        error = np.hypot(self._gaussian.log_evidence_error, QUADRATIC)
         return Sample(_GAUSSIAN, u, np.full(count, 1 / count), count, log_mass=log_mass, log_mass_error=error)
 
     def _second_start(self) -> list[str]:
@@ -160,18 +147,14 @@ class _Examination:
         other = solve(own, start, verified=False)
         if other.status[0] != Status.CONVERGED:
             return []
-        system, move = self._estimate.covariance.system, other.point.u - self._estimate.u
-        distance, rise = (
-            np.sqrt(system.squared_lengths(move, system.seen(move))[0]),
-            other.point.cost[0] - gaussian.cost,
-        )
-        found = (
-            "the same mode"
-            if distance < _APART
-            else f"another mode, {distance:.3g} sds away, whose cost is {rise:+.4g}"
-        )
+        system, move = self._estimate.covariance.system, (other.point.u - self._estimate.u)[0]
+        if (distance := np.sqrt(system.squared_length(move))) < 1:
+            self._searched = "One more start, drawn from the prior, led to the same mode."
+            return []
+        rise = other.point.cost[0] - gaussian.cost
+        found = f"another mode, {distance:.3g} sds away, whose cost is {rise:+.4g}"
         self._searched = f"One more start, drawn from the prior, led to {found}."
-        if distance < _APART or rise > _HIGHER:
+        if rise > POOR_MINIMUM:
             return []
         return ["There is more than one mode, and the sample covers only the first."]
 
@@ -183,12 +166,7 @@ class _Examination:
 
     def _run_chains(self, points: list[Point]) -> Sample:
         system, self._progress.title = self._estimate.covariance.system, "sampling"
-        kernel = SplitHamiltonian(
-            self._evaluate,
-            self._draw,
-            lambda v: system.squared_lengths(v[None], system.seen(v[None]))[0],
-            self._estimate.u[0],
-        )
+        kernel = SplitHamiltonian(self._evaluate, self._draw, system.squared_length, self._estimate.u[0])
         for i in itertools.count():
             point, error = kernel.move(self._rng, points[i % _CHAINS], tuning=i < _WARM_UP_MOVES)
             points[i % _CHAINS] = point
@@ -202,16 +180,16 @@ class _Examination:
             if done >= self._most_draws or (done >= _LEAST_DRAWS and done % _GROUPS == 0 and self._is_enough()):
                 break
         sample = self._from_chains()
-        if sample.ess < (self._ess or _LEAST_ESS):
+        if sample.ess < (self._ess or LARGE_LEAST_ESS):
             short = f"{counted(len(sample.u), 'move')} gave only {sample.ess:.0f} effective draws."
             return replace(sample, doubts=(*sample.doubts, short))
         return sample
 
     def _is_enough(self) -> bool:
         sample, n = self._from_chains(with_states=False), self._estimate.n
-        if sample.doubts or sample.ess < (self._ess or _ESS):
+        if sample.doubts or sample.ess < (self._ess or LARGE_ESS):
             return False
-        if self._ess or sample.ess >= _MOST_ESS:
+        if self._ess or sample.ess >= LARGE_MOST_ESS:
             return True
         checks = self._checks(sample, np.array(self._derived), slice(n, None))
         return bool((checks.passed | checks.failed).all())
@@ -223,10 +201,10 @@ class _Examination:
         some = np.array([point.u[:: max(len(point.u) // 100, 1)] for point in points])
         ess = count * min(_efficiency(values) for values in (some, derived))
         watched = np.column_stack([[point.potential for point in points], derived[:, :_GROUPS]])
-        rhat, _ = diagnose(watched.reshape(-1, _CHAINS, watched.shape[1]).T, _RHAT)
+        rhat, _ = diagnose(watched.reshape(-1, _CHAINS, watched.shape[1]).T, LARGE_RHAT)
         diverged = np.array(self._errors[-count:]) > DIVERGED
-        doubts = [f"The chains disagree: R-hat is {rhat:.2f}."] if not rhat < _RHAT else []
-        if diverged.mean() > _MOST_DIVERGED and not self._objective.space.bounded:
+        doubts = [f"The chains disagree: R-hat is {rhat:.2f}."] if not rhat < LARGE_RHAT else []
+        if diverged.mean() > LARGE_MOST_DIVERGED and not self._objective.space.bounded:
             doubts.append(f"{diverged.mean():.0%} of the trajectories diverged, or made the model fail.")
         index = np.arange(count)
         groups = index * (_GROUPS // _CHAINS) // count * _CHAINS + index % _CHAINS
@@ -239,12 +217,10 @@ class _Examination:
 
     def _values(self, u: Array) -> Array:
         """(k, n + d) the state on its working scale, and the derived quantities."""
-        estimate, space = self._estimate, self._objective.space
-        values = np.empty((len(u), estimate.layout.size))
-        for rows in batches(len(u), space.size):
-            z = self._objective.working(u[rows])
-            derived = derived_values(estimate.problem, estimate.layout, space.natural(z), estimate.data.inputs)
-            values[rows] = np.hstack([space.reported(z)[:, : estimate.n], derived])
+        objective, layout = self._objective, self._estimate.layout
+        values = np.empty((len(u), layout.size))
+        for rows in batches(*u.shape):
+            values[rows] = judged_values(objective, layout, objective.working(u[rows]))
         return values
 
     def _checks(self, sample: Sample, values: Array, span: slice) -> Checks:
@@ -264,15 +240,14 @@ class _Examination:
                     parts.append(self._matched(sample, table[:, span], span))
                 else:
                     checks = self._checks(sample, table[:, span], span)
-                    parts.append(replace(checks, errors=checks.errors * _allowance(block.size)))
+                    parts.append(replace(checks, errors=checks.errors * _multiplicity(block.size)))
         checks = Checks(*(np.hstack([getattr(part, field.name) for part in parts]) for field in fields(Checks)))
-        poor_fit = gaussian.fit if gaussian.converged and gaussian.p_value < POOR_FIT else None
         return Posterior(
             sample,
             table,
             np.zeros(len(table), int),
             gaussian=gaussian,
-            verdict=Verdict(layout, checks, sample.doubts, [], not sample.doubts, poor_fit),
+            verdict=Verdict(layout, checks, sample.doubts, [], not sample.doubts, poor_fit(gaussian)),
             modes=[Mode(1.0, 0.0, gaussian)],
             searched=self._searched,
             calls=self._objective.calls,
@@ -288,10 +263,10 @@ class _Examination:
         return name in problem.sums and not problem.sums[name].jacobian.toarray()[:, curved].any()
 
     def _matched(self, sample: Sample, values: Array, span: slice) -> Checks:
-        """Give Gaussian draws their known mean and sd, in place. The checks are then bounded by `_QUADRATIC`."""
+        """Give Gaussian draws their known mean and sd, in place. The checks are then bounded by `QUADRATIC`."""
         mean, sd = self._mean[span], self._sd[span]
         values[:] = mean + sd * sample.standard(values)
-        errors = _QUADRATIC * GAUSSIAN_SDS * (sd > 0)
+        errors = QUADRATIC * GAUSSIAN_SDS * (sd > 0)
         return Checks(mean, sd, IDEAL.repeat(len(sd), axis=1), errors, errors[1])
 
 
@@ -307,6 +282,6 @@ def _efficiency(values: Array) -> float:
     return max((1 - correlation) / (1 + correlation), 1 / len(values))
 
 
-def _allowance(size: int) -> float:
-    """Among many cells, some are far off by chance. This widens their errors, so that two of them cover all."""
+def _multiplicity(size: int) -> float:
+    """The factor on the errors of so many cells with which two errors cover all at once, 99 times in 100."""
     return 1.0 if size <= SMALL_STATE else float(np.sqrt(2 * np.log(100 * size)) / 2)

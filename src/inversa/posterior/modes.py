@@ -61,7 +61,7 @@ def weigh_modes(
     labels = np.array([[id(each) for each in distinct].index(id(each)) for each in retrievals], int)
     modes, basins = modes.take(slice(len(labels))), np.zeros(len(sample.u), int)
     if len(distinct) > 1 and len(sample.u):
-        scores = _rises(modes, target.scores.to_v(sample.u))
+        scores = _costs_by_mode(modes, target.scores.to_v(sample.u))
         heavy = np.bincount(labels[scores.argmin(axis=0)], sample.weights, len(distinct)) > thresholds.LIGHTEST_MODE
         basins = labels[np.where(heavy[labels, None], scores, np.inf).argmin(axis=0)]
         members = 1.0 * (basins[:, None] == np.arange(len(distinct)))
@@ -83,8 +83,8 @@ def _same_mode(target: Target, one: Retrieval, other: Retrieval) -> bool:
     return bool(level or (seen**2).sum() + (move**2 * target.scores.curvature).sum() < 1)
 
 
-def _rises(modes: Gaussians, v: Array) -> Array:
-    """(K, k) the cost at each point by each mode, with Student's tails in place of the Gaussian's."""
+def _costs_by_mode(modes: Gaussians, v: Array) -> Array:
+    """(K, k) the cost that each mode predicts at each point, with the tails of Student's t on 5 degrees of freedom."""
     rises = (5 + v.shape[1]) * np.log1p(modes.distances(np.vstack([modes.centres, v])) / 5)
     between, rises = np.split(rises, [len(modes.costs)], axis=1)
     # A wide mode's tails may pass over a shallow one, which keeps its own neighbourhood all the same.

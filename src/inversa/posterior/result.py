@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..display import Summary, Table, counted, plus_minus
-from ..errors import InputError
+from ..errors import whole_number
 from ..gaussian.quantity import table_rows
 from ..gaussian.retrieval import Retrieval
 from ..problem.layout import Block, Layout
@@ -122,12 +122,10 @@ class Posterior(Marginal):
         It comes from the predictions that the run recorded, also in a loaded result. If those are too few, the model is
         called at up to `max_calls` draws. With 0, or without the model, that raises `UndefinedError`.
         """
-        if not (isinstance(max_calls, int | np.integer) and max_calls >= 0):
-            raise InputError(f"`max_calls` must be a whole number from 0 up, but it is {max_calls!r}.")
         recorded = self.checkpoint.predictions if self.checkpoint else NO_CALLS
         if self.emulator and len(self.emulator.predictions.states):
             recorded = self.emulator.predictions
-        return predicted(self.gaussian, self.sample, self.basins, recorded, max_calls)
+        return predicted(self.gaussian, self.sample, self.basins, recorded, whole_number(max_calls, "max_calls"))
 
     def to_xarray(self) -> Any:
         """A labelled `Dataset` of each quantity's mean, sd, draws and verdict, with the modes and the run's figures."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..sampling.importance import Draws
 from .acceptance import Acceptance
-from .exploration import Exploration
+from .search.exploration import Exploration
 
 
 @dataclass

@@ -2,20 +2,22 @@
 
 import copy
 from collections import deque
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array
 from ..gaussian.estimate import Estimate
+from ..linalg.linear_map import batches
 from ..model.budget import CallBudget
 from ..solver.derivatives import jacobian
 from ..solver.objective import Objective
 from . import thresholds
 from .normal_scores import NormalScores
 
-#: The most numbers in one batch of outputs or Jacobians: 64 MB.
-MOST_NUMBERS = 2**23
+# The most numbers in `recent`: 32 MB.
+_MOST_RECENT = 2**22
 
 
 class Points(NamedTuple):
@@ -48,13 +50,19 @@ class Target:
         self.recent: deque[tuple[Array, Array]] = deque()
         self._recent_numbers = 0
 
+    @property
+    def curved(self) -> Array:
+        """(size,) the coordinates in which x is not linear."""
+        space = self.objective.space
+        return self.scores.mapped | (space.apply_root(np.eye(self.size)) * space.logarithmic).any(axis=1)
+
     def within(self, max_calls: float) -> "Target":
         """The same target with a tighter budget, and its own count of evaluations."""
         other = copy.copy(self)
         other.objective = self.objective.with_evaluator(CallBudget(self.objective.evaluator, max_calls))
         return other
 
-    def jacobian_batches(self, count: int) -> list[slice]:
+    def jacobian_batches(self, count: int) -> Iterator[slice]:
         """Slices of `count` points, so few in each that their Jacobians and curvatures fit in memory."""
         return batches(count, 4 * self.size * (self.size + self.width))
 
@@ -100,7 +108,7 @@ class Target:
             costs.append(cost)
             self.recent.append((v[part], outputs))
             self._recent_numbers += outputs.size + v[part].size
-            while self._recent_numbers > MOST_NUMBERS // 2 and len(self.recent) > 1:
+            while self._recent_numbers > _MOST_RECENT and len(self.recent) > 1:
                 self._recent_numbers -= sum(each.size for each in self.recent.popleft())
         return -np.concatenate(costs) / 2
 
@@ -145,9 +153,3 @@ class Target:
             parts.append((-points.cost / 2, np.matvec(slopes, residual) - self.scores.gradient(points.v)))
         values, gradients = map(np.concatenate, zip(*parts, strict=True))
         return values, gradients
-
-
-def batches(count: int, numbers_each: int) -> list[slice]:
-    """Slices of `count` rows, each within `MOST_NUMBERS`."""
-    rows = max(MOST_NUMBERS // numbers_each, 1)
-    return [slice(start, start + rows) for start in range(0, count, rows)]

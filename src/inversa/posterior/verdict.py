@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..display import Printable, Summary, Table, listed
+from ..gaussian.retrieval import POOR_FIT, Retrieval
 from ..problem.layout import Block, Layout
 from .checks import Checks
 
@@ -98,12 +99,8 @@ class Verdict(Printable):
             return ["For every quantity the mean, the sd and the 95% interval agree with the sampled posterior."]
         passing = [block.name for block in self.layout if self[block.name].ok]
         findings = [reason for block in self.layout for reason in self._findings(block)]
-        return [
-            *self.obstacles,
-            *self.causes,
-            *findings,
-            *([f"It is adequate for {listed(passing)}."] if passing else []),
-        ]
+        adequate = [f"It is adequate for {listed(passing)}."] if passing else []
+        return [*self.obstacles, *self.causes, *findings, *adequate]
 
     def __getitem__(self, name: str) -> BlockVerdict:
         block = self.layout[name]
@@ -148,8 +145,12 @@ class Verdict(Printable):
         return listed([fault for fault, named in zip(faults, which[:, element], strict=True) if named])
 
 
+def poor_fit(best: Retrieval) -> str | None:
+    """`Verdict.poor_fit`, from the retrieval at the best mode."""
+    return best.fit if best.converged and best.p_value < POOR_FIT else None
+
+
 def _headline(outcomes: Array) -> str:
     headlines = {"fail": "is NOT adequate", "undecided": "could not be checked", "borderline": "is borderline"}
-    return (
-        f"The Gaussian answer {next((words for name, words in headlines.items() if name in outcomes), 'is adequate')}."
-    )
+    worst = next((words for name, words in headlines.items() if name in outcomes), "is adequate")
+    return f"The Gaussian answer {worst}."

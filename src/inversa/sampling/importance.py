@@ -21,7 +21,7 @@ class Draws(NamedTuple):
         points: (k, size) where the map took them.
         log_density: The target's at those points. It is −∞ or NaN where there is no mass.
         log_volume: The log determinant of the map.
-        lost: Where an iterative map did not converge. Such a draw is valid, but it is likely to miss the mass.
+        unconverged: Where an iterative map did not converge. Such a draw is valid, but it is likely to miss the mass.
     """
 
     w: Array
@@ -29,21 +29,21 @@ class Draws(NamedTuple):
     points: Array
     log_density: Array
     log_volume: Array
-    lost: Array
+    unconverged: Array
 
     @property
     def log_weights(self) -> Array:
         return np.fmax(self.log_density + self.log_volume - self.log_proposal, -np.inf)
 
     @property
-    def weighty(self) -> Array:
+    def has_weight(self) -> Array:
         """Which draws have a weight."""
         return self.log_weights > self.log_weights.max() - _UNDERFLOW
 
     @property
     def ess(self) -> float:
         """Kish's effective number of draws."""
-        return float(1 / (normalised(self.log_weights) ** 2).sum()) if self.weighty.any() else 0.0
+        return float(1 / (normalised(self.log_weights) ** 2).sum()) if self.has_weight.any() else 0.0
 
     def joined(self, more: "Draws") -> "Draws":
         """These draws followed by others."""

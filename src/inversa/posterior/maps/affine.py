@@ -8,8 +8,8 @@ from ...arrays import Array
 from ...sampling.importance import Draws
 from ...sampling.mixture import Mixture, Proposal
 from ...sampling.nuts import Gradient, Walls
-from ..exploration import Exploration
 from ..laplace import Gaussians
+from ..search.exploration import Exploration
 from ..target import Target
 
 
@@ -39,7 +39,7 @@ class AffineMap:
         return cls(exploration.target, exploration.modes.centres[0], exploration.modes.roots[0])
 
     def transport(self, w: Array) -> tuple[Array, Array, Array]:
-        """The points v, the log of the map's determinant at each, and which of them an iteration has lost."""
+        """The points v, the log of the map's determinant at each, and where an iteration did not converge."""
         return self.origin + w @ self.root, np.full(len(w), self._log_volume), np.zeros(len(w), bool)
 
     def mixture(self, gaussians: Gaussians, weights: Array) -> Mixture:
@@ -49,8 +49,8 @@ class AffineMap:
 
     def draws(self, w: Array, proposal: Proposal) -> Draws:
         """Map draws of a proposal, and evaluate the posterior there."""
-        v, log_volume, lost = self.transport(w)
-        return Draws(w, proposal.log_density(w), v, self.target.log_density(v), log_volume, lost)
+        v, log_volume, unconverged = self.transport(w)
+        return Draws(w, proposal.log_density(w), v, self.target.log_density(v), log_volume, unconverged)
 
     def log_density(self, w: Array) -> Array:
         """The posterior's log density in w."""

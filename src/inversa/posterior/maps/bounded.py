@@ -1,4 +1,4 @@
-"""A transport map that ends at the bounds."""
+"""A transport map onto a Gaussian that is truncated by bounds, by the GHK transform."""
 
 from typing import Self
 
@@ -9,8 +9,8 @@ from ...gaussian.estimate import Estimate
 from ...sampling.mixture import Mixture
 from ...sampling.truncation import GHKTransform
 from .. import thresholds
-from ..exploration import Exploration
 from ..laplace import Gaussians, principal_axes
+from ..search.exploration import Exploration
 from ..target import Target
 from .affine import AffineMap
 
@@ -40,23 +40,22 @@ class BoundedMap(AffineMap):
 
     @classmethod
     def suited_to(cls, exploration: Exploration) -> Self | None:
-        """It takes bounds within reach of a sole mode, and a model that is nearly linear unless nothing else copes."""
+        """It needs a sole mode within 3 sds of a bound. Unless the bounds are correlated, it needs a linear model."""
         target, search, mode = exploration.target, exploration.search, exploration.retrieved
         space = target.objective.space
         if not (space.bounded and len(exploration.modes.costs) == 1 and np.isfinite(mode.jacobian).all()):
             return None
-        simple = (
-            search.linear or target.scores.walls or (search.arrived > 0.5 and target.size > thresholds.MANY_UNKNOWNS)
-        )
+        nearly_linear = search.arrived > thresholds.NEARLY_LINEAR and target.size > thresholds.MANY_UNKNOWNS
+        simple = search.linear or nearly_linear or target.scores.walls
         sds = np.linalg.norm(space.apply_root(mode.cov_root.root[0]), axis=0)
         far = (np.minimum(mode.z[0] - space.lower, space.upper - mode.z[0]) > 3 * sds) & ~mode.cov_root.null.any()
         return cls(target, mode) if simple and not far.all() else None
 
     def transport(self, w: Array) -> tuple[Array, Array, Array]:
         moved, log_slope = self._truncation(w)
-        u, log_volume, lost = super().transport(moved)
+        u, log_volume, unconverged = super().transport(moved)
         v = self.target.scores.to_v(u)
-        return v, log_volume + log_slope - self.target.log_slope(v, u), lost
+        return v, log_volume + log_slope - self.target.log_slope(v, u), unconverged
 
     def mixture(self, gaussians: Gaussians, weights: Array) -> Mixture:
         return Mixture.standard(np.eye(len(self.root)))

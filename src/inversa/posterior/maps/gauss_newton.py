@@ -10,17 +10,18 @@ from typing import Self
 import numpy as np
 
 from ...arrays import Array
+from ...linalg.linear_map import batches
 from ...sampling.mixture import Mixture
 from .. import thresholds
 from ..descent import Descent, Ends
-from ..exploration import Exploration
 from ..laplace import Gaussians
-from ..target import Target, batches
+from ..search.exploration import Exploration
 from .affine import AffineMap
 
 # After a step that promises less than this, what is left to go is less than one sd.
 _LAST_DECREMENT, _MOST_STEPS = 6.0, 12
-_LANDMARKS = 32
+# The ridge is tested for folds at so many points.
+_TEST_POINTS = 32
 # The data leave a direction untouched if it keeps this share of the prior's sd.
 _UNTOUCHED = 0.99
 
@@ -42,22 +43,22 @@ class GaussNewtonMap(AffineMap):
     @classmethod
     def suited_to(cls, exploration: Exploration) -> Self | None:
         basis = _measured(exploration.modes)
-        return (
-            cls(exploration, basis).if_unfolded(exploration) if 0 < len(basis) <= thresholds.MOST_DIRECTIONS else None
-        )
+        if not 0 < len(basis) <= thresholds.MOST_DIRECTIONS:
+            return None
+        mapping = cls(exploration, basis)
+        return mapping if mapping._reaches(exploration.search.typical_points(_TEST_POINTS)) else None
 
-    def if_unfolded(self, exploration: Exploration) -> Self | None:
-        """The map, unless the ridge folds over: the search passed through places that lie on another part of it."""
-        marks = exploration.search.landmarks(_LANDMARKS)
-        ends = self._solve(self._guess((marks - self.origin) @ self.inverse))
-        gaps = np.matvec(ends.axes, marks - ends.minima) / ends.sds
-        return self if (np.vecdot(gaps, gaps) < 100 + 10 * len(self.root)).all() else None
+    def _reaches(self, v: Array) -> bool:
+        """Whether the steps find these points of the ridge again. Where it folds over, they find only one branch."""
+        ends = self._solve(self._guess((v - self.origin) @ self.inverse))
+        gaps = np.matvec(ends.axes, v - ends.minima) / ends.sds
+        return bool((np.vecdot(gaps, gaps) < 100 + 10 * len(self.root)).all())
 
     def transport(self, w: Array) -> tuple[Array, Array, Array]:
         slices = batches(len(w), 4 * self.solved * (w.shape[1] + self.target.width))
         parts = [self._transport(w[part]) for part in slices]
-        v, log_volume, lost = map(np.concatenate, zip(*parts, strict=True))
-        return v, log_volume, lost
+        v, log_volume, unconverged = map(np.concatenate, zip(*parts, strict=True))
+        return v, log_volume, unconverged
 
     def _transport(self, w: Array) -> tuple[Array, Array, Array]:
         ends, own = self._solve(self._guess(w)), self.root[: self.solved] @ self._basis.T
@@ -65,7 +66,8 @@ class GaussNewtonMap(AffineMap):
         # Where the model fails at the guess, the affine map stands in.
         failed, (plain, log_volume, _) = np.isnan(ends.decrements), super().transport(w)
         widening = np.log(ends.sds).sum(axis=1) - np.linalg.slogdet(own)[1]
-        return np.where(failed[:, None], plain, v), log_volume + np.where(failed, 0, widening), self._lost(ends)
+        v, widening = np.where(failed[:, None], plain, v), np.where(failed, 0, widening)
+        return v, log_volume + widening, self._unconverged(ends)
 
     def _guess(self, w: Array) -> Array:
         """Where the mode's Gaussian puts the ridge, but within the prior's reach of the mode."""
@@ -74,9 +76,9 @@ class GaussNewtonMap(AffineMap):
         return self.target.inside(self.origin + move + (along.clip(-1, 1) - along) @ self._basis)
 
     def _solve(self, guess: Array) -> Ends:
-        return self._descent.run(guess, lambda _: _LAST_DECREMENT, _MOST_STEPS)
+        return self._descent.run(guess, _LAST_DECREMENT, _MOST_STEPS)
 
-    def _lost(self, ends: Ends) -> Array:
+    def _unconverged(self, ends: Ends) -> Array:
         """Where the steps did not arrive, unless the ridge has left the prior behind."""
         farthest = np.abs(ends.minima * self.target.scores.normal).max(axis=1)
         return (ends.decrements > _LAST_DECREMENT) & (farthest < 8)
@@ -92,13 +94,14 @@ class AmplitudeMap(GaussNewtonMap):
         linear, target = exploration.search.roles.amplitudes, exploration.target
         if not 0 < target.size - linear.sum() <= min(4 * linear.sum(), thresholds.MOST_DIRECTIONS):
             return None
-        return cls(exploration, np.eye(target.size)[linear], chord=_linear_in_scores(target, linear))
+        # If the amplitudes' priors are normal, one Jacobian is enough to solve for them.
+        return cls(exploration, np.eye(target.size)[linear], chord=not target.curved[linear].any())
 
     @classmethod
     def is_cheap(cls, exploration: Exploration) -> bool:
         """Whether the map suits the posterior, and takes only a few calls for each draw."""
         linear = exploration.search.roles.amplitudes
-        few = linear.sum() <= thresholds.CHEAP_AMPLITUDES and _linear_in_scores(exploration.target, linear)
+        few = linear.sum() <= thresholds.CHEAP_AMPLITUDES and not exploration.target.curved[linear].any()
         return bool(few and cls.suited_to(exploration))
 
 
@@ -120,9 +123,9 @@ class ChordMap(GaussNewtonMap):
 
     @classmethod
     def suited_to(cls, exploration: Exploration) -> Self | None:
-        # Chord steps that lead home from all over the prior show that the ridge neither folds nor twists much.
-        simple = exploration.modes.masses[0] > 1 - thresholds.MOST_UNSEEN_MASS and exploration.search.arrived >= 0.7
-        return cls(exploration, basis) if simple and len(basis := _measured(exploration.modes)) else None
+        sole, basis = exploration.modes.masses[0] > 1 - thresholds.MOST_UNSEEN_MASS, _measured(exploration.modes)
+        simple = exploration.search.arrived >= thresholds.SIMPLE_RIDGE
+        return cls(exploration, basis) if sole and simple and len(basis) else None
 
     def mixture(self, gaussians: Gaussians, weights: Array) -> Mixture:
         """The sole mode's Gaussian, and a wider one in all that the data touch, where the ridge's thickness varies."""
@@ -132,21 +135,15 @@ class ChordMap(GaussNewtonMap):
 
     def _transport(self, w: Array) -> tuple[Array, Array, Array]:
         ends, tight = self._solve(self._guess(w)), self._tightest
-        v, lost = ends.minima + w[:, tight : self.solved] @ self.root[tight : self.solved], self._lost(ends)
+        v = ends.minima + w[:, tight : self.solved] @ self.root[tight : self.solved]
+        unconverged = self._unconverged(ends)
         if tight:
-            ends = self._again.run(v, lambda _: _LAST_DECREMENT, _MOST_STEPS, jacobian=self._slopes[:tight])
-            v, lost = ends.minima + w[:, :tight] @ self.root[:tight], lost | self._lost(ends)
-        return v, np.full(len(w), self._log_volume), lost
+            ends = self._again.run(v, _LAST_DECREMENT, _MOST_STEPS, jacobian=self._slopes[:tight])
+            v, unconverged = ends.minima + w[:, :tight] @ self.root[:tight], unconverged | self._unconverged(ends)
+        return v, np.full(len(w), self._log_volume), unconverged
 
     def _solve(self, guess: Array) -> Ends:
-        return self._descent.run(guess, lambda _: _LAST_DECREMENT, _MOST_STEPS, jacobian=self._slopes)
-
-
-def _linear_in_scores(target: Target, amplitudes: Array) -> bool:
-    """Whether the amplitudes' priors are normal. Otherwise one Jacobian is not enough to solve for them."""
-    space = target.objective.space
-    logarithmic = space.apply_root(np.eye(target.size)[amplitudes]) * space.logarithmic
-    return not (target.scores.mapped[amplitudes].any() or logarithmic.any())
+        return self._descent.run(guess, _LAST_DECREMENT, _MOST_STEPS, jacobian=self._slopes)
 
 
 def _measured(modes: Gaussians) -> Array:

@@ -46,8 +46,7 @@ def step_within_bounds(system: System, step: Array, low: Array, high: Array, mul
     for _ in range(_MOST_ROUNDS):
         side = np.where(multipliers != 0, np.sign(multipliers), 1.0 * (change < low) - (change > high))
         gap = np.select([side > 0, side < 0], [low - change, high - change])
-        length = system.squared_lengths(step[None], system.observations.apply(change[None]))[0]
-        if gap @ precision_times(gap) <= max(_RELATIVE_ERROR**2 * length, _LEAST_ERROR**2):
+        if gap @ precision_times(gap) <= max(_RELATIVE_ERROR**2 * system.squared_length(step), _LEAST_ERROR**2):
             return step + space.root.solve(gap)
 
         # Newton's step solves Ŝ λ = gap on the active bounds, in prior sds. The precision is its preconditioner.

@@ -176,8 +176,8 @@ def _step(
     if space.bounded:
         z = objective.working(u)[0]
         step = step_within_bounds(system, step[0], space.lower - z, space.upper - z, workspace.multipliers)[None]
-    squared = system.squared_lengths(step, system.seen(step))
-    workspace.length = np.sqrt(squared[0])
+    squared = system.squared_length(step[0])
+    workspace.length = np.sqrt(squared)
     return step, (-2 * np.vecdot(gradient, step) - squared).clip(0)
 
 

@@ -87,6 +87,10 @@ class System(ABC):
         """The diagonal of `products`."""
         return np.vecdot(moves * self.curvature, moves) + np.vecdot(seen, seen)
 
+    def squared_length(self, move: Array) -> float:
+        """x H xᵀ for one x (size,): its squared length in posterior sds."""
+        return self.squared_lengths(move[None], self.seen(move[None]))[0]
+
     def seen(self, moves: Array) -> Array:
         """A x."""
         return self.observations.apply(self.space.apply_root(moves))

@@ -7,19 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from . import thresholds
-from .descent import Descent, Ends
-from .laplace import Gaussians, principal_axes
-from .target import Target
+from ...arrays import Array
+from .. import thresholds
+from ..descent import Descent, Ends
+from ..laplace import Gaussians, principal_axes
+from ..target import Target
 
-# The give of the spring that holds a point to its hyperplane, and the first step, in the mode's sds along the profile.
-_GIVE, _FIRST_STEP = 0.01, 2.0
-# Steps aim at this fall in the log density. After the second, the step may have missed the ridge.
-_FALL, _STEEP_FALL = 4.0, 25.0
-# A far place has this normal score, and counts if some unknown is this many times its size and sd from the mode there.
-_FAR_SCORE, _FAR_FACTOR = 3.0, 5.0
+# A penalty holds each point to its hyperplane to within this, in the mode's sds along the profile.
+_HOLD = 0.01
+# The first step in those sds, and the fall in the log density that later steps aim at.
+_FIRST_STEP, _FALL = 2.0, 4.0
+# After a fall like this, the step may have missed the ridge.
+_STEEP_FALL = 25.0
+# The most steps along a profile and corrections of each, and the pieces that a step is cut into for its mass.
 _MOST_STEPS, _MOST_CORRECTIONS, _PIECES = 24, 12, 4
+# A corrector ends at this decrement, which leaves under a sd to go.
+_TOLERANCE = 0.5
 
 
 class CostProfile(NamedTuple):
@@ -47,23 +50,23 @@ def follow_profiles(target: Target, mode: Gaussians, directions: Array) -> list[
     return [each for part in parts for each in _Continuation(target, mode, directions[part], tangents[part]).run()]
 
 
-def far_places(target: Target, mode: Gaussians, unknowns: Array) -> Gaussians:
+def far_fits(target: Target, mode: Gaussians, unknowns: Array) -> Gaussians:
     """The best fits with one of some coordinates held far up its prior, for those that are many times larger there.
 
     A profile ends at the first high barrier. Beyond it, a millionth of the mass can decide a positive unknown's sd.
     """
     moves = np.eye(target.size)[unknowns]
-    starts = mode.centres + moves * (_FAR_SCORE - mode.centres)
+    starts = mode.centres + moves * (thresholds.FAR_SCORE - mode.centres)
     x, others = target.state(mode.centres), target.state(np.vstack([mode.centres + mode.roots[0], starts]))
     changes = np.abs(others - x)
-    reach = _FAR_FACTOR * (np.abs(x) + np.linalg.norm(changes[: target.size], axis=0))
+    reach = thresholds.FAR_FACTOR * (np.abs(x) + np.linalg.norm(changes[: target.size], axis=0))
     rows = (changes[target.size :] > reach).any(axis=1)
     if not rows.any():
         return Gaussians.none(target.size)
-    ends = Descent(target).run(starts[rows], lambda _: 0.5, 2 * _MOST_CORRECTIONS, held=moves[rows] * 1e6)
+    ends = Descent(target).run(starts[rows], _TOLERANCE, 2 * _MOST_CORRECTIONS, held=moves[rows] * 1e6)
     # Along the held coordinate, each stands for the prior's upper tail.
-    places = ends.gaussians._replace(sds=np.where(np.abs(np.matvec(ends.axes, moves[rows])) > 0.9, 0.6, ends.sds))
-    return places.take(np.isfinite(places.log_masses))
+    fits = ends.gaussians._replace(sds=np.where(np.abs(np.matvec(ends.axes, moves[rows])) > 0.9, 0.6, ends.sds))
+    return fits.take(np.isfinite(fits.log_masses))
 
 
 class _Continuation:
@@ -92,8 +95,8 @@ class _Continuation:
         steps = self._steps[rows] = np.minimum(self._steps[rows], longest)
         guess = target.inside(here.v + steps[:, None] * self._tangents[rows])
         jacobian = here.jacobian if target.costly_jacobian else None
-        ends = self._descent.run(guess, lambda _: 0.5, _MOST_CORRECTIONS, jacobian=jacobian, held=directions / _GIVE)
-        logs = ends.gaussians.log_masses + ends.decrements.clip(max=1) / 2 - self._mode.log_masses - np.log(_GIVE)
+        ends = self._descent.run(guess, _TOLERANCE, _MOST_CORRECTIONS, jacobian=jacobian, held=directions / _HOLD)
+        logs = ends.gaussians.log_masses + ends.decrements.clip(max=1) / 2 - self._mode.log_masses - np.log(_HOLD)
         advance, length = (np.vecdot(ends.points.v - start, directions) for start in (here.v, self._mode.centres))
         # After a steep fall the ridge may have ended, or the step may have missed it. A shorter one tells.
         steep = ~((logs > self._logs[rows] - _STEEP_FALL) & (ends.decrements < 10))
@@ -105,7 +108,7 @@ class _Continuation:
         return again | (taken & (logs + 3 * np.log(length.clip(1)) > self._highest[rows] - thresholds.PROFILE_FALL))
 
     def _take(self, rows: Array, ends: Ends, logs: Array, advance: Array) -> None:
-        """Move to the ends of these steps, and keep a Gaussian at each that a spring limits to half of its step."""
+        """Move to the ends of these steps, and keep a Gaussian at each, with at most half the step as its sd."""
         target, directions, points = self._target, self._directions[rows], ends.points
         tangents = np.vecmat(np.matvec(ends.axes, directions) * ends.sds**2, ends.axes)
         self._tangents[rows] = tangents / np.vecdot(tangents, directions)[:, None]
@@ -113,14 +116,14 @@ class _Continuation:
         self._logs[rows], self._highest[rows] = logs, np.maximum(self._highest[rows], logs)
         for field, values in zip(self._points, points, strict=True):
             field[rows] = values
-        springs = (2 * directions / advance[:, None])[..., None]
-        slopes = np.concatenate([target.whiten(points.outputs, points.jacobian)[1], springs], axis=2)
+        penalties = (2 * directions / advance[:, None])[..., None]
+        slopes = np.concatenate([target.whiten(points.outputs, points.jacobian)[1], penalties], axis=2)
         gaussians = Gaussians(points.v, points.cost, *principal_axes(slopes, np.diag(target.scores.curvature**0.5)))
         self._rows, self._levels = np.r_[self._rows, rows], np.r_[self._levels, logs]
         self._gaussians = self._gaussians.joined(gaussians)
 
     def _profile(self, row: int) -> CostProfile | None:
-        """Each step is cut into pieces, over which the log density is interpolated."""
+        """One profile, with its log density interpolated within each step. None if it is that of the Gaussian."""
         gaussians, direction = self._gaussians.take(self._rows == row), self._directions[row]
         v, logs = np.vstack([self._mode.centres, gaussians.centres]), np.r_[0, self._levels[self._rows == row]]
         sds = (gaussians.centres - v[0]) @ direction

@@ -1,28 +1,28 @@
-"""The search for modes. No check on a sample reveals a mode that was missed, so this stops only on evidence."""
+"""The search for modes, by multistart. No check on a sample reveals a missed mode, so this has stopping rules."""
 
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array
-from ..display import counted
-from ..gaussian.estimate import Estimate
-from ..sampling.mixture import sobol_normals
-from . import thresholds
-from .descent import Descent, Ends
-from .laplace import Gaussians
+from ...arrays import Array
+from ...display import counted
+from ...gaussian.estimate import Estimate
+from ...sampling.mixture import sobol_normals
+from .. import thresholds
+from ..descent import Descent, Ends
+from ..laplace import Gaussians
+from ..target import Points, Target
 from .minima import Minima
-from .scan import loose_places, loosest, scan, solve_amplitudes
 from .screening import screen
-from .structure import Roles, find_roles
-from .target import Points, Target
+from .variable_projection import Roles, find_roles, funnels, solve_amplitudes, widest
 
+# The most steps of a descent, and the most descents between two looks at the stopping rules.
 _MOST_ITERATIONS, _MOST_AT_ONCE = 80, 1024
 
 
 def spread_points(target: Target, rng: np.random.Generator, modes: Gaussians) -> Iterator[Array]:
-    """Endless blocks of points v that cover the prior evenly. Where it has no bounds, they go up to twice as far.
+    """Endless blocks of Sobol points v that cover the prior. Where it has no bounds, they go up to twice as far.
 
     An improper prior has no width. There they lie at all distances from the mode, from a few sds to its own size.
     """
@@ -34,11 +34,11 @@ def spread_points(target: Target, rng: np.random.Generator, modes: Gaussians) ->
         size = np.where(scores.mapped, 1.0, np.abs(centre + space.coordinates(2 * space.offset[None])[0]).clip(1))
         far = (10 * sds).clip(1.5 * size, np.where(scores.mapped, 2, 30) * size)
         near = np.minimum(3 * sds, far)
-    for uniforms, normals in sobol_normals(rng, target.size, thresholds.PROBES):
+    for uniforms, normals in sobol_normals(rng, target.size, thresholds.SCREENED):
         shares = uniforms[:, None]
         proper = np.where(scores.mapped, 1.0, (0.6 + 1.6 * shares).clip(1))
         v = centre + normals * np.where(scores.normal, proper, far * (near / far) ** (1 - 2 * shares).clip(0))
-        # Mirrored in the walls, the points do not pile up on them.
+        # Reflected at the bounds, the points do not pile up on them.
         yield target.inside(2 * target.inside(v) - v)
 
 
@@ -61,33 +61,33 @@ class Multistart:
         self.minima, self._descent = Minima(target), Descent(target)
         self.starts, self.linear, self.arrived = 0, False, 0.0
         self._waiting = self.least_linear = np.empty((0, target.size))
-        self._loosest, self._scanned = Gaussians.none(target.size), 0
+        self._widest, self._scanned = Gaussians.none(target.size), 0
         self._tried, self._visited = 0, [(self._waiting, np.empty(0))]
 
     @property
     def complete(self) -> bool:
         """Whether the heavy modes were found so often that another like them is unlikely."""
         if not self.minima:
-            return self.starts >= thresholds.SCANNED_FROM
+            return self.starts >= thresholds.RUGGED_STARTS
         return self.minima.unseen_mass < thresholds.UNSEEN_POSTERIOR
 
     @cached_property
     def roles(self) -> Roles:
-        """Which coordinates are amplitudes, and which are silent."""
+        """Which coordinates are amplitudes, and which only change the noise."""
         return find_roles(self.target, self.minima.modes.take([0]), np.random.default_rng(0))
 
-    def run(self, leads: Array) -> None:
+    def run(self, points: Array) -> None:
         """Descend from these points, and search until the stopping rules hold or `MOST_STARTS` is reached."""
         if not self._tried:
             self._begin()
-        self._follow(leads, hits=0)
+        self._follow(points, hits=0)
         while (missing := min(self._wanted(), thresholds.MOST_STARTS) - self.starts) > 0:
-            count = min(max(missing, self.starts // 4), max(self.starts, thresholds.PROBES), _MOST_AT_ONCE)
-            rugged = len(self.minima) >= thresholds.RUGGED or self.starts >= thresholds.SCANNED_FROM
+            count = min(max(missing, self.starts // 4), max(self.starts, thresholds.SCREENED), _MOST_AT_ONCE)
+            rugged = len(self.minima) >= thresholds.RUGGED_MINIMA or self.starts >= thresholds.RUGGED_STARTS
             self._follow(self._scan(count) if rugged and self.minima else self._next(count), hits=1)
 
-    def landmarks(self, count: int) -> Array:
-        """The heavy modes, and far-flung points of high density that the descents passed through."""
+    def typical_points(self, count: int) -> Array:
+        """The heavy modes, and points of high density that the descents passed through, by farthest-point sampling."""
         modes, size = self.minima.modes, self.target.size
         v, costs = map(np.concatenate, zip(*self._visited, strict=True))
         v, chosen = v[costs < modes.costs[0] + size + 3 * np.sqrt(2 * size)], list(modes.centres[modes.masses > 1e-3])
@@ -97,11 +97,11 @@ class Multistart:
             nearest = np.minimum(nearest, np.linalg.norm(v - chosen[-1], axis=1))
         return np.array(chosen[:count])
 
-    def loose_places(self) -> Gaussians:
-        """See `scan.loose_places`."""
-        if not self._loosest.sds.size:
+    def funnels(self) -> Gaussians:
+        """Those that the scan of a rugged cost has shown."""
+        if not self._widest.sds.size:
             return Gaussians.none(self.target.size)
-        return loose_places(self._loosest, self.minima.modes, self.roles, self._scanned)
+        return funnels(self._widest, self.minima.modes, self.roles, self._scanned)
 
     def describe(self) -> str:
         """What was searched, in a sentence or two."""
@@ -120,19 +120,18 @@ class Multistart:
         minima, least = self.minima, thresholds.MANY_STARTS if self._thorough else 0
         if not self.complete:
             return max(self.starts + max(self.starts // 2, 4), least)
-        if len(minima) > 1:
-            count, home = minima.converged.sum(), minima.hits[minima.gaussians.masses > 0.01].sum()
-            easy = count < 2 * thresholds.RUGGED and 8 * home > self._tried
-            good_turing = (np.count_nonzero(minima.converged & (minima.hits < 2)) + 1) / self._tried
-            if (
-                good_turing > thresholds.UNSEEN_PRIOR
-                and self.target.evaluations < thresholds.MANY_EVALUATIONS[0 if easy else 1]
-            ):
-                return max(least, min(int((count + 0.5) / np.sqrt(thresholds.UNSEEN_PRIOR)), thresholds.MANY_STARTS))
-        return least
+        if len(minima) < 2:
+            return least
+        count, heavy_hits = minima.converged.sum(), minima.hits[minima.gaussians.masses > 0.01].sum()
+        easy = count < 2 * thresholds.RUGGED_MINIMA and heavy_hits > thresholds.EASY_SHARE * self._tried
+        waived = self.target.evaluations >= (thresholds.EASY_EVALUATIONS if easy else thresholds.MANY_EVALUATIONS)
+        good_turing = (np.count_nonzero(minima.converged & (minima.hits < 2)) + 1) / self._tried
+        if waived or good_turing <= thresholds.UNSEEN_PRIOR:
+            return least
+        return max(least, min(int((count + 0.5) / np.sqrt(thresholds.UNSEEN_PRIOR)), thresholds.MANY_STARTS))
 
     def _begin(self) -> None:
-        """Go on from the retrieval's mode to that in v, and screen spread points against it."""
+        """Descend from the retrieval's mode to that in v, which differs at a bound, and screen points against it."""
         target, mode = self.target, self._retrieved
         v, differentiable = target.scores.to_v(mode.u), np.isfinite(mode.cost + mode.jacobian.sum()).all()
         if (on_bound := target.scores.mapped & (np.abs(v) > 6)).any():
@@ -145,30 +144,29 @@ class Multistart:
             self._screen()
 
     def _screen(self) -> None:
-        target, home, count = self.target, self.minima.gaussians.centres[0], thresholds.PROBES
-        # A quarter go only part of the way, for other modes nearby under a vague prior. They say nothing of its mass.
+        """Count the first points that chord steps take to the mode as hits, and descend from the others."""
+        target, mode, count = self.target, self.minima.gaussians.centres[0], thresholds.SCREENED
+        # A quarter go only part of the way, for other modes nearby under a vague prior. They do not count as hits.
         shares = np.minimum(0.03 ** (1 - 4 * (np.arange(2 * count) + 0.5) / count), 1)
-        points = home + shares[:count, None] * (self._next(count) - home)
-        errors, arrived, shortfalls = screen(target, self._retrieved, points)
+        points = mode + shares[:count, None] * (self._next(count) - mode)
+        found = screen(target, self._retrieved, points)
         # Among many unknowns, few of the first points lie far out along any one direction.
-        if target.size > 4 or errors.max() > thresholds.LINEAR_WITHIN:
+        if target.size > 4 or found.errors.max() > thresholds.LINEAR_WITHIN:
             points = np.vstack([points, more := self._next(count)])
-            errors, arrived, shortfalls = map(
-                np.append, (errors, arrived, shortfalls), screen(target, self._retrieved, more)
-            )
-        spread = shares[: len(points)] == 1
-        self.linear, self.arrived = errors.max() < thresholds.LINEAR_WITHIN, arrived[spread].mean()
-        self.least_linear = points[np.argsort(-errors)]
+            found = found._make(map(np.append, found, screen(target, self._retrieved, more)))
+        spread, arrived = shares[: len(points)] == 1, found.arrived
+        self.linear, self.arrived = found.errors.max() < thresholds.LINEAR_WITHIN, arrived[spread].mean()
+        self.least_linear = points[np.argsort(-found.errors)]
 
-        # Where Jacobians are costly only some points are followed, and of those that arrived only the worst shortfalls.
+        # Where Jacobians are costly only some points are followed, and of those that arrived only the most suspicious.
         most = int(np.clip(thresholds.LEAST_JACOBIANS / (target.jacobian_calls + 1), *thresholds.LEAST_STARTS))
-        failed, shortfalls = np.flatnonzero(~arrived), np.where(arrived, shortfalls, 0)
-        worst = np.argsort(-shortfalls, kind="stable")[: min(np.count_nonzero(shortfalls >= 1), most // 3)]
+        failed, suspicion = np.flatnonzero(~arrived), np.where(arrived, found.suspicion, 0)
+        worst = np.argsort(-suspicion, kind="stable")[: min(np.count_nonzero(suspicion >= 1), most // 3)]
         suspects = np.r_[failed[np.linspace(0, len(failed) - 1, min(most, len(failed))).astype(int)], worst]
         self.minima.hits[0] = self.starts = int(np.delete(arrived & spread, suspects).sum())
         # From wrong amplitudes, descents tend to one order of like terms, such as two decays. From right ones, to both.
         if len(failed) >= most // 2:
-            points[suspects[::2]] = solve_amplitudes(target, self.minima, self.roles, points[suspects[::2]])[0]
+            points[suspects[::2]] = self._with_best_amplitudes(points[suspects[::2]])[0]
         self._follow(points[suspects], hits=spread[suspects])
 
     def _next(self, count: int) -> Array:
@@ -180,10 +178,16 @@ class Multistart:
         return points
 
     def _scan(self, count: int) -> Array:
-        """The best of many spread points."""
-        scanned = scan(self.target, self.minima, self.roles, self._next(thresholds.SCAN * count))
-        self._loosest, self._scanned = loosest(scanned, self._loosest), self._scanned + len(scanned.costs)
-        return scanned.centres[np.argsort(scanned.costs, kind="stable")[:count]]
+        """The best of many spread points with their amplitudes solved for, of those that no known minimum explains."""
+        points, axes, sds = self._with_best_amplitudes(self._next(thresholds.SCANNED_PER_START * count))
+        costs = np.fmin(-2 * self.target.log_density(points), np.inf)
+        costs[self.minima.explain(points, costs)] = np.inf
+        self._widest = widest(Gaussians(points, costs, axes, sds), self._widest)
+        self._scanned += len(points)
+        return points[np.argsort(costs, kind="stable")[:count]]
+
+    def _with_best_amplitudes(self, points: Array) -> tuple[Array, Array, Array]:
+        return solve_amplitudes(self.target, self.roles, self.minima.gaussians.centres[self.minima.order[0]], points)
 
     def _follow(self, starts: Array, hits: Array | int) -> None:
         """Descend from these points. Each counts as so many finds of the minimum that it leads to."""
@@ -193,6 +197,6 @@ class Multistart:
             self.starts += int(hits[part].sum())
 
     def _tolerance(self, ends: Ends) -> Array:
-        """That of `Minima`. The points are kept for `landmarks` on the way."""
+        """That of `Minima`. The points are kept for `typical_points` on the way."""
         self._visited.append((ends.points.v, ends.points.cost))
         return self.minima.tolerance(ends)

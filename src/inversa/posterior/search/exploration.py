@@ -1,24 +1,21 @@
-"""What is learnt of a posterior before any sampling: its modes, its nonlinear directions and its tails."""
+"""Runs the search for modes and the profiles of the tails in turn, until neither shows the other anything new."""
 
 from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array
-from ..gaussian.estimate import Estimate
-from ..model.protocol import BudgetExhausted
-from ..sampling.importance import Draws
-from . import thresholds
-from .laplace import Gaussians
-from .minima import variance_shares
+from ...arrays import Array
+from ...gaussian.estimate import Estimate
+from ...model.protocol import BudgetExhausted
+from ...sampling.importance import Draws
+from .. import thresholds
+from ..laplace import Gaussians
+from ..target import Target
+from .active_subspace import ActiveSubspace, active_subspace
+from .minima import variance_shares, with_observed_curvature
 from .multistart import Multistart
-from .structure import ActiveSubspace, active_subspace, with_observed_curvature
 from .tails import Tails
-from .target import Target
-
-# How often a mode that a profile leads to may renew the search, and how many such leads are followed.
-_MOST_ROUNDS, _MOST_LEADS = 3, 16
 
 
 class Exploration:
@@ -27,7 +24,7 @@ class Exploration:
     Attributes:
         retrieved: The Gaussian answer of `retrieve`.
         modes: Heaviest first.
-        loose: Gaussians at places that are no modes, but where loose amplitudes add to a variance.
+        funnels: Gaussians where there is no mode, but where poorly determined amplitudes add to a variance.
         doubts: Why the search is incomplete, in sentences.
     """
 
@@ -36,7 +33,7 @@ class Exploration:
     ) -> None:
         self.target, self.retrieved, self._rng = target, retrieved, rng
         self.search = Multistart(target.within(max_calls * (1 - thresholds.KEPT_FOR_DRAWS)), rng, retrieved, thorough)
-        self.modes = self.loose = Gaussians.none(target.size)
+        self.modes = self.funnels = Gaussians.none(target.size)
         self.tails = Tails(target, self.modes, np.empty((0, target.size)))
         self.doubts: list[str] = []
 
@@ -47,10 +44,10 @@ class Exploration:
         return self.target.scores.endless(np.vstack([*self.modes.roots, along]))
 
     @property
-    def loose_amplitudes(self) -> bool:
-        """Whether amplitudes get much of their variance from places where they are far looser than at the modes."""
-        funnels = self.tails.funnels
-        return len(self.loose.costs) > 0 or bool(funnels.any() and self.search.roles.amplitudes[funnels].any())
+    def amplitudes_in_funnel(self) -> bool:
+        """Whether amplitudes get much of their variance from regions where they are far wider than at the modes."""
+        wide = self.tails.in_funnel
+        return len(self.funnels.costs) > 0 or bool(wide.any() and self.search.roles.amplitudes[wide].any())
 
     @cached_property
     def nonlinear(self) -> ActiveSubspace:
@@ -59,15 +56,15 @@ class Exploration:
         near = target.inside(modes.centres[0] + 1.5 * self._rng.standard_normal((2, target.size)) @ modes.roots[0])
         return active_subspace(target, modes, np.vstack([self.search.least_linear[:2], near, modes.centres[1:3]]))
 
-    def run(self, leads: Array) -> None:
+    def run(self, starts: Array) -> None:
         """Search, also from these points, and follow the tails. A tail that leads to another mode renews the search."""
         try:
-            for _ in range(_MOST_ROUNDS):
-                self.search.run(leads)
+            for _ in range(thresholds.MOST_SEARCHES):
+                self.search.run(starts)
                 if not self._adopt_modes():
                     break
                 self.tails = Tails(self.search.target, self.modes, self._profiled_directions())
-                leads = self.tails.valleys[:_MOST_LEADS]
+                starts = self.tails.other_basins[: thresholds.MOST_RESTARTS]
             if not self.search.complete:
                 self.doubts = [
                     f"After {self.search.starts:,} starts, so few have led to the heaviest modes that others like them "
@@ -80,7 +77,7 @@ class Exploration:
                 "To go on, pass this result as `resume`, with a larger `max_calls`."
             ]
 
-    def investigate(self, draws: Draws) -> bool:
+    def search_from(self, draws: Draws) -> bool:
         """Descend from the heaviest draws that no mode explains. Returns whether that found another."""
         before, log_weights = self.modes, draws.log_weights
         surprising = draws.log_density - before.log_envelope(draws.points) > thresholds.SURPRISE
@@ -99,14 +96,13 @@ class Exploration:
             shares = np.fmax(modes.masses, variance_shares(self.target, modes) / 100)
             if not (shares[new] > thresholds.NOTABLE_SHARE).any():
                 return False
-        self.modes, self.loose = modes, self.search.loose_places()
+        self.modes, self.funnels = modes, self.search.funnels()
         if len(modes.costs) > 1:
             # A sole mode's width is soon learnt from its draws, but a light one may get none that land in it.
             count = int(np.clip(thresholds.LEAST_JACOBIANS / self.target.jacobian_calls, 4, thresholds.MOST_MODES))
             with suppress(BudgetExhausted):
-                modes = with_observed_curvature(self.search.target, modes.take(slice(count))).joined(
-                    modes.take(slice(count, None))
-                )
+                narrowed = with_observed_curvature(self.search.target, modes.take(slice(count)))
+                modes = narrowed.joined(modes.take(slice(count, None)))
             self.modes = modes.take(np.argsort(-modes.log_masses, kind="stable"))
         vars(self).pop("nonlinear", None)
         return True
@@ -123,8 +119,7 @@ class Exploration:
         tangents = root.T @ root / np.linalg.norm(root, axis=0)[:, None]
         costs = -2 * self.search.target.log_density(modes.centres[0] + np.vstack(sides * tangents))
         rises = np.fmin(*np.split(costs - modes.costs[0], 2)) / 16
-        heavy = np.argsort(rises, kind="stable")[
-            : min(np.count_nonzero(rises < thresholds.HEAVY_RISE), thresholds.PROFILED_UNKNOWNS)
-        ]
+        count = min(np.count_nonzero(rises < thresholds.HEAVY_RISE), thresholds.PROFILED_UNKNOWNS)
+        heavy = np.argsort(rises, kind="stable")[:count]
         nonlinear = self.nonlinear.causes[:, : thresholds.PROFILED_DIRECTIONS].T / modes.sds[0] @ modes.axes[0]
         return np.vstack([nonlinear, np.eye(target.size)[heavy]])

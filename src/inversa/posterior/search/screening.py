@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
-from ..gaussian.estimate import Estimate
-from .laplace import principal_axes
-from .target import Target, batches
+from ...arrays import Array
+from ...gaussian.estimate import Estimate
+from ...linalg.linear_map import batches
+from ..laplace import principal_axes
+from ..target import Target
 
-_MOST_STEPS = 8
+# The steps go on at most so often, while each leaves under this share of the distance to the mode.
+_MOST_STEPS, _CONTRACTION = 8, 0.6
 
 
 class Screening(NamedTuple):
@@ -22,12 +24,12 @@ class Screening(NamedTuple):
     Attributes:
         errors: How far from the mode the first step left it, in sds. For a linear model that is zero.
         arrived: Whether the steps brought it within one sd of the mode.
-        shortfalls: Above 1, the first step left much of the way to go, and may have crossed from another basin.
+        suspicion: The way that the first step left, against the whole way. Above 1 it may have left another basin.
     """
 
     errors: Array
     arrived: Array
-    shortfalls: Array
+    suspicion: Array
 
 
 def screen(target: Target, mode: Estimate, points: Array) -> Screening:
@@ -50,9 +52,9 @@ def screen(target: Target, mode: Estimate, points: Array) -> Screening:
             left = np.nan_to_num(offsets, nan=np.inf)
         distance = np.linalg.norm(offsets, axis=1)
         arrived[rows] = distance < 1
-        # A point that has flown beyond the prior is not shown to the model.
+        # A point that has diverged beyond the prior is not shown to the model.
         near = (np.abs(u - mode.u) < np.abs(start[rows] - mode.u) + 4).all(axis=1)
-        if not (closing := (distance >= 1) & (distance < 0.6 * before) & near).any():
+        if not (closing := (distance >= 1) & (distance < _CONTRACTION * before) & near).any():
             break
         u, rows, before = space.nearest_inside(u[closing], objective.data.offset), rows[closing], distance[closing]
     squares = np.vecdot(left, left)
