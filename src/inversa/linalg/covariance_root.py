@@ -53,12 +53,22 @@ class CovarianceRoot:
 
     def variances(self, transform: Root | None = None) -> Array:
         """The variance of each coordinate, or of each element of their image under a prior's root."""
-        along = self.root if transform is None else transform.apply(self.root)
-        return np.einsum("kij,kij->kj", along, along)
+        if transform is None and not some(self.null):
+            return self.column_squares
+        return _column_squares(self.root if transform is None else transform.apply(self.root))
+
+    @cached_property
+    def column_squares(self) -> Array:
+        """(k, n) the sums of squares down the columns of `vectors`: the variances, if no direction is null."""
+        return _column_squares(self.vectors)
 
     def log_precision(self) -> Array:
         """(k,) log det H, which is −∞ if there is a null direction."""
         return np.where(self.null.any(axis=1), -np.inf, -2 * np.linalg.slogdet(self.vectors)[1])
+
+
+def _column_squares(matrices: Array) -> Array:
+    return np.vecdot(matrices.mT, matrices.mT)
 
 
 class LowRankRoot(CovarianceRoot):

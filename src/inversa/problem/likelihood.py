@@ -1,6 +1,7 @@
 """The noise of all channels as one likelihood, in the form of a least-squares problem."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +81,6 @@ class Likelihood:
     def __init__(self, noise: Noise, size: int) -> None:
         self.size = size
         self.groups = noise.parts(size)
-        self._order = np.argsort(np.concatenate([np.arange(size)[index] for _, index in self.groups]))
         self.varying = any(callable(noise.scale) for noise, _ in self.groups)
         self.width = 2 * size if self.varying else size
         #: Whether J is a plain sum of squares.
@@ -89,10 +89,21 @@ class Likelihood:
         self._forgiving = any(type(noise).weight is not Noise.weight for noise, _ in self.groups)
         self._additive = all(noise.additive for noise, _ in self.groups)
         self.scale = self._constant(lambda noise: 1.0 if callable(noise.scale) else noise.scale)
-        self._correlated = self._constant(lambda noise: noise.correlation is not None)
-        #: Which channels have a scale that is a function.
-        self.varies = self._constant(lambda noise: callable(noise.scale))
-        self._scale_spread = self._constant(lambda n: n.scale_information() ** -0.5 if callable(n.scale) else 1.0)
+        if self.varying:
+            self._scale_spread = self._constant(lambda n: n.scale_information() ** -0.5 if callable(n.scale) else 1.0)
+
+    @cached_property
+    def varies(self) -> Array:
+        """Which channels have a scale that is a function."""
+        return self._constant(lambda noise: callable(noise.scale))
+
+    @cached_property
+    def _correlated(self) -> Array:
+        return self._constant(lambda noise: noise.correlation is not None)
+
+    @cached_property
+    def _order(self) -> Array:
+        return np.argsort(np.concatenate([np.arange(self.size)[index] for _, index in self.groups]))
 
     def by_group(self, compute: Callable[..., Any], *arrays: Array, xp: Namespace = np) -> Array:
         """`compute(noise, *arrays)` on the channels of each group, put together along the last axis."""
@@ -156,7 +167,7 @@ class Likelihood:
 
     def whiten(self, changes: Array, spread: Array, data: Measurements, xp: Namespace = np) -> Array:
         """Changes in the outputs, (k, width) or (k, j, width), in units of independent noise. Gaps count as zero."""
-        values = changes / spread if changes.ndim == 2 else changes * (1 / spread)[:, None]
+        values = changes / (spread if changes.ndim == 2 else spread[:, None])
         if data.present is not None:
             present: Any = self.present(data, xp)
             values = xp.where(present if changes.ndim == 2 else present[:, None], values, 0.0)

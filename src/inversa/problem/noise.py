@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.special
 
-from ..arrays import Array, Namespace, special
+from ..arrays import Array, Namespace, every, some, special
 from ..data import (
     Axis,
     Form,
@@ -82,11 +82,11 @@ class Noise:
         values = np.array(form.flat(given, difference=True, lenient=self.relative).read())
         if given.axes and len(values) != self.size:
             raise InputError(f"{given.what} has {len(values)} elements where {self.size} are needed.")
-        unknown = np.isnan(values) & ~np.isnan(values).all()
+        unknown = np.isnan(values) & (not every(np.isnan(values)))
         require(
             (np.isfinite(values) & (values > 0)) | unknown, values, given.what, "positive and finite", self.channels
         )
-        self.complete = not unknown.any()
+        self.complete = not some(unknown)
         self.scale = frozen(values if given.axes else values.reshape(()))
 
     def _describe(self, scale: Labelled, units: Any, channels: Any) -> None:

@@ -95,7 +95,8 @@ class Problem(Printable):
         blocks = [prior.block(name) for name, prior in self.priors.items()]
         if not named:
             blocks[0] = replace(blocks[0], shape=(blocks[0].size,))
-        self.state, self.unknowns = Layout(blocks[: len(priors)]), Layout(blocks)
+        self.unknowns = Layout(blocks)
+        self.state = Layout(blocks[: len(priors)]) if uncertain else self.unknowns
         self.space = WhitenedSpace(whitenings + uncertain_whitenings, self.unknowns.logarithmic)
         #: How many of the coordinates u belong to the state. The parameters' follow.
         self.state_coordinates = sum(len(whitening.centre) for whitening in whitenings)

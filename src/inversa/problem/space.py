@@ -9,7 +9,7 @@ import scipy.linalg
 from scipy.special import ndtri
 
 from .. import limits
-from ..arrays import Array, Namespace
+from ..arrays import Array, Namespace, every, some
 from ..errors import InputError, UndefinedError
 from ..linalg.covariance_root import CovarianceRoot
 from ..linalg.least_squares import nearest_feasible
@@ -32,7 +32,8 @@ class WhitenedSpace(WorkingScale):
 
     def __init__(self, whitenings: Sequence[Whitening], logarithmic: Array) -> None:
         self.whitenings = whitenings
-        super().__init__(logarithmic, [(each.transform, rows) for each, rows, _ in self.parts() if each.transform])
+        parts = self.parts()
+        super().__init__(logarithmic, [(each.transform, rows) for each, rows, _ in parts if each.transform])
         self.offset, self.centre, self.whitened, self.lower, self.upper = (
             np.concatenate([getattr(whitening, name) for whitening in whitenings])
             for name in ("offset", "centre", "whitened", "lower", "upper")
@@ -55,7 +56,7 @@ class WhitenedSpace(WorkingScale):
         self.scale_free, self.scale_free_working = np.zeros(self.size, bool), np.zeros(len(self.offset), bool)
         #: After how much each u repeats, or 0. A periodic u is flat, unbounded, and normalised over one period.
         self.period = np.zeros(self.size)
-        for whitening, rows, span in self.parts():
+        for whitening, rows, span in parts:
             if whitening.period is not None:
                 self.period[span] = whitening.root.solve(whitening.period)
             if whitening.density is not None:
@@ -66,8 +67,8 @@ class WhitenedSpace(WorkingScale):
             if not whitening.proper and whitening.root.diagonal is not None:
                 self.scale_free[span] = self.scale_free_working[rows] = ~whitening.whitened
 
-        self.bounded = bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
-        self.standard = bool(self.whitened.all())
+        self.bounded = some(np.isfinite(self.lower)) or some(np.isfinite(self.upper))
+        self.standard = every(self.whitened)
         self._rounding = 1e-13 * (np.abs(self.offset) + self.scale)
         self._weights = self.whitened.astype(float)
         #: A forward difference at full precision steps z by least_step + relative_step |z|.
@@ -77,7 +78,7 @@ class WhitenedSpace(WorkingScale):
         self.least_step[logarithmic] += 1e-9
         self.relative_step = np.where(self.scale_free_working, 3e-8, np.where(logarithmic, 0.0, 1e-9))
         #: Whether an unknown may be so far from zero, for its scale, that such a step is too long.
-        self.far_from_zero = bool((self.scale_free_working | (np.abs(self.offset) > 1e3 * self.scale)).any())
+        self.far_from_zero = some(self.scale_free_working | (np.abs(self.offset) > 1e3 * self.scale))
         # As rows, these need no broadcasting against a single member, which halves the time of each operation.
         self.least_step, self.relative_step = self.least_step[None], self.relative_step[None]
         self._offset_row = self.offset[None]
@@ -91,7 +92,7 @@ class WhitenedSpace(WorkingScale):
         rows, columns = (spans([whitening.root.shape[axis] for whitening in self.whitenings]) for axis in (0, 1))
         return list(zip(self.whitenings, rows, columns, strict=True))
 
-    @cached_property
+    @property
     def numbers(self) -> tuple[Array, ...]:
         """What differs between priors of one `structure`, so that compiled code can take it as an argument."""
         root = self.root.matrix if self.root.diagonal is None else self.root.diagonal

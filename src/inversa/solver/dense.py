@@ -1,4 +1,4 @@
-"""The route that forms the precision and factors it: the normal equations, or Rodgers' n-form."""
+"""The route that forms the precision and factors it: the normal equations, or the n-form of Rodgers' Eq. 5.8."""
 
 from typing import TYPE_CHECKING
 
@@ -71,12 +71,12 @@ class DenseLinearisation(Linearisation):
             precision = precision + identity(space.size) * (prior_curvature - prior_terms(space, self.u)[1])[..., None]
         vectors = inverse_root(precision)
         root = CovarianceRoot(vectors, np.zeros(self.u.shape, bool))
-        safe = np.vecdot(vectors.mT, vectors.mT) * precision.diagonal(0, 1, 2) < 1 / SAFE_PIVOT
+        safe = root.column_squares * precision.diagonal(0, 1, 2) < 1 / SAFE_PIVOT
         if every(safe):
             return root
 
         finite = np.isfinite(precision).all(axis=(1, 2))
-        vectors[~finite] = np.nan
+        root = CovarianceRoot(np.where(finite[:, None, None], vectors, np.nan), root.null)
         curvature = prior_terms(space, self.u)[1] if prior_curvature is None else prior_curvature
         curvature = np.broadcast_to(curvature, self.u.shape)
         if not (unsafe := ~safe.all(axis=1) & finite & (curvature >= 0).all(axis=1)).any():

@@ -100,7 +100,7 @@ def _forward_differences(
     steps = (moved - z)[:, first:, None]
     slopes = _along_axes(function, z, moved, first, z.shape[1])
     slopes -= values[:, None]
-    slopes *= 1 / steps
+    slopes /= steps
     return slopes, steps
 
 

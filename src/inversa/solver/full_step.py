@@ -44,8 +44,8 @@ def propose(
     Returns:
         The steps, the fall in cost that they promise, and the squared distance to the mode in posterior sds.
     """
-    plain, slow = (point.step, point.decrement, point.decrement), is_slow(point, previous)
-    if not some(slow):
+    plain = point.step, point.decrement, point.decrement
+    if not (some(previous.decrement < _NEAR) and some(slow := is_slow(point, previous))):
         return plain
     step, promised, distance = accelerate(point, previous)
     slow &= (point.decrement > slack) & np.isfinite(promised)

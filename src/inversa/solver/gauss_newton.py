@@ -1,5 +1,6 @@
 """The Gauss-Newton loop, which takes a batch of states downhill and drops each member as it finishes."""
 
+import math
 from collections.abc import Callable
 from itertools import count
 from typing import Any, NamedTuple
@@ -77,7 +78,8 @@ def descend(objective: Objective, point: Linearisation, settings: Settings, spen
         previous, bar = point, limit
         trial, outputs, ceiling = _trial(objective, point, step, promised, slack, settings.damped)
         point = linearise(objective, trial, outputs, ceiling=ceiling)
-        if some(failed := np.isnan(np.vecdot(point.gradient, point.gradient))):
+        if math.isnan(np.vdot(point.gradient, point.gradient)):
+            failed = np.isnan(point.gradient).any(axis=1)
             point, radius = _with_shorter_steps(objective, previous, point, failed, radius, settings.damped)
     return _gathered(stops)
 

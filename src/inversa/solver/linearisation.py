@@ -48,7 +48,8 @@ class Linearisation(_Fields):
         gradient: (k, size) of J / 2.
         precision: (k, size, size) the Fisher information plus the prior's curvature, if the route forms it.
         step: (k, size) to the minimum of the quadratic model.
-        decrement: (k,) the fall in J that the step promises: its squared length in posterior sds.
+        decrement: (k,) the fall in J that the step promises: its squared length in posterior sds, which is the d²
+            of Rodgers' Eq. 5.29.
         pivot: (k,) how far the step's equations are from singular, from 1 down to 0 or NaN.
     """
 

@@ -163,11 +163,11 @@ class Objective:
 
     def outputs_at(self, z: Array) -> Array:
         """The outputs at points (j k, N) on the working scale, j in a row for each member."""
-        each = len(z) // len(self.soundings)
-        inputs = self.inputs(each)
+        data = self.data
+        inputs = data.inputs and self.inputs(len(z) // len(self.soundings))
         prediction = self._evaluate(self.evaluator.predict, z, inputs)
         outputs = self.with_scales(prediction, z, inputs) if self.likelihood.varying else prediction
-        if (present := self.likelihood.present(self.data)) is not None:
+        if data.present is not None and (present := self.likelihood.present(data)) is not None:
             # The model need not give a number for a channel that was not measured.
             grouped = outputs.reshape(len(present), -1, outputs.shape[1])
             outputs = np.where(present[:, None] | np.isfinite(grouped), grouped, 0.0).reshape(outputs.shape)

@@ -26,9 +26,9 @@ _UNNOTICED = 0.01
 def share_in_reach(objective: Objective, u: Array, step: Array) -> Array | None:
     """The share (k,) of each step that may be taken, or None if all may be taken whole."""
     space = objective.space
-    end = u + step - space.centre
+    end = u + step - space.centre if space.bounded or not space.standard else u + step
     # No z moves by more of its `scale` than the length of the move in u.
-    if every(near := np.vecdot(end, end) < _REACH**2):
+    if np.vdot(end, end) < _REACH**2 or every(near := np.vecdot(end, end) < _REACH**2):
         return None
     rows, share = np.flatnonzero(~near), np.ones(len(near))
     beyond = overreach(objective.take(rows).space, np.broadcast_to(u, end.shape)[rows], step[rows])

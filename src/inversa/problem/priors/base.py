@@ -99,6 +99,8 @@ class Prior:
         return frozen(values)
 
     def _bounds(self, lower: Any, upper: Any, size: int) -> tuple[Array, Array]:
+        if lower is None and upper is None:
+            return frozen(np.full(size, -np.inf)), frozen(np.full(size, np.inf))
         low, high = (
             self._vector(_or_infinite(value, end), name, size)
             for name, value, end in (("lower", lower, -np.inf), ("upper", upper, np.inf))
