@@ -17,6 +17,8 @@ from .certificate import LIMIT, Certificate, Effect
 from .coordinates import EmulatedModel
 from .perturbed import perturbed_modes
 from .prior_table import Doubt, PriorTable
+from .reduced import ReducedModel
+from .search import Search
 from .training import EmulatorWithFailures, Training
 from .trial import FULL_BUDGET, ROUGH_BUDGET, Trial, certificate_at
 
@@ -48,6 +50,7 @@ class FittedEmulator(NamedTuple):
 
     emulator: Emulator
     objective: Objective
+    reduced: ReducedModel
     table: PriorTable
 
 
@@ -90,6 +93,7 @@ class Rounds:
         self._first_calls(starts)
         self._first = len(training.known.points)
         rounds = directions = 0
+        self._search = Search(training.coordinates, self._objective, self._rng)
         while training.calls < most and self._unreliable < _MOST_UNRELIABLE:
             self._announce(_TRAINING)
             fit = self._refit()
@@ -100,6 +104,10 @@ class Rounds:
                 continue
             rounds, count = rounds + 1, max(_LEAST_ROUND, training.calls // 6 * 2)
             self.training_calls = training.calls
+            if fit.emulator.knows_its_errors and len(leads := self._search.advance(fit.reduced, count)):
+                self.covers_prior = False
+                training.call(leads)
+                continue
             accurate = self.effect.passed
             sample, certificate = self._rough_sample(fit, starts)
             doubt = fit.table.doubt(sample)
@@ -113,10 +121,9 @@ class Rounds:
                 draws = 2 if accurate else count // 2
                 self.effect = certificate.extend(draws, training.call)
                 fit.table.probe(doubt, max(count // (3 if accurate else 2), _PROBES), training.call)
-            elif fit.emulator.knows_its_errors and len(minima := fit.table.unsettled_minima(_PROBES)):
+            elif fit.emulator.knows_its_errors and len(leads := self._search.advance(fit.reduced, count)):
                 self.covers_prior = False
-                training.call(minima)
-                self.effect = certificate.extend(count // 4, training.call)
+                training.call(leads)
             elif fit.emulator.knows_its_errors and not fit.table.probe(doubt, _PROBES, training.call):
                 self.covers_prior, self.effect = False, certificate.extend(count // 2, training.call)
             elif self._test(fit, certificate, count, method, starts):
@@ -133,13 +140,15 @@ class Rounds:
             self._uncertainty(fit),
             self._rng,
             method=method,
-            starts=np.vstack([starts, fit.table.starts(_STARTS)]),
+            starts=np.vstack([starts, fit.table.starts(_STARTS), self._search.ends(fit.reduced, _STARTS)]),
             budget=budget,
             ess=ess,
             seed=self._seed,
             quick=self._quick,
         )
         self.trial, self.effect = trial, Effect.unknown()
+        exploration = trial.examination.exploration
+        self._search.add(exploration.target.scores.to_u(exploration.modes.centres[:_STARTS]))
         return trial
 
     def _covers_prior(self, fit: FittedEmulator, doubt: Doubt) -> bool:
@@ -181,7 +190,8 @@ class Rounds:
         )
         objective = Objective(true.problem, true.data, model)
         objective.errors.update(true.errors)
-        self.fit = FittedEmulator(emulator, objective, PriorTable(objective, training.coordinates, emulator, self._rng))
+        reduced = ReducedModel(objective, training.coordinates, emulator)
+        self.fit = FittedEmulator(emulator, objective, reduced, PriorTable(reduced, self._rng))
         return self.fit
 
     def _test(self, fit: FittedEmulator, rough: Certificate, count: int, method: str, starts: Array) -> bool:

@@ -34,6 +34,7 @@ class Training:
         self.objective, self._size = objective, objective.likelihood.size
         self.coordinates = own = Coordinates.at_mode(estimate, measured_only=measured_only)
         self._misfit = objective.likelihood.fit(estimate.outputs, objective.data).misfit[0]
+        self._scales = estimate.outputs[:, self._size :]
         origin = np.zeros((1, len(own.origin)))
         slopes = own.slopes(estimate.jacobian[..., : self._size])
         self.known = TrainingSet(origin, np.zeros((1, self._size)), np.zeros(1), origin, slopes, own.prior_root)
@@ -83,9 +84,11 @@ class Training:
         self.failed = np.vstack([self.failed, points[~np.isfinite(values).all(axis=1)]])
 
     def _slack(self, outputs: Array) -> Array:
-        """How many noise sds worse each call fits than a posterior draw may."""
-        usual = self._misfit + 2 * min(len(self.coordinates.origin), self._size) + 9
-        return np.sqrt((self.objective.likelihood.fit(outputs, self.objective.data).misfit - usual).clip(0))
+        """How many noise sds worse each call fits than a posterior draw may, by its own noise level or the mode's."""
+        likelihood, data = self.objective.likelihood, self.objective.data
+        at_mode = np.hstack([outputs[:, : self._size], self._scales.repeat(len(outputs), axis=0)])
+        misfit = np.fmin(likelihood.fit(outputs, data).misfit, likelihood.fit(at_mode, data).misfit)
+        return np.sqrt((misfit - self._misfit - 2 * min(len(self.coordinates.origin), self._size) - 9).clip(0))
 
     def _add_retrieval(self, log: CallLog) -> None:
         objective, own = self.objective, self.coordinates

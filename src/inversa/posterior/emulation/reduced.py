@@ -1,0 +1,125 @@
+"""An emulator along the directions in which the model is nonlinear, with the others integrated out as if linear."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...arrays import Array
+from ...emulator.selection import Emulator
+from ...solver.objective import Objective
+from .coordinates import Coordinates
+
+#: An error of less than this, in noise sds, can hide no mass.
+HARMLESS = 0.5
+# A direction is as good as linear if the whole prior is this small a part of a length scale.
+_LINEAR = 0.01
+# So many chord steps along the linear directions go at most so many prior sds further out than the mode lies.
+_CHORD_STEPS, _REACH = 2, 5.0
+
+
+class Profile(NamedTuple):
+    """The best fits along the linear directions, at k places along the others.
+
+    Attributes:
+        u: (k, size), whatever the bounds.
+        amounts: (k, j) of the linear directions, in prior sds.
+        residuals: (k, m) whitened by the noise together with the prior's spread along the linear directions.
+    """
+
+    u: Array
+    amounts: Array
+    residuals: Array
+
+
+class ReducedModel:
+    """A *place* (d,) is a position along the nonlinear directions, in prior sds from the prior's centre.
+
+    Attributes:
+        emulated: The objective with the emulator as its model.
+        strengths: (d,) the inverse length scale along each direction, the largest first.
+        log_determinant: Of the posterior's precision along the linear directions.
+        error_axes: (c, m) the principal axes of the emulator's error in the residuals.
+    """
+
+    def __init__(self, emulated: Objective, coordinates: Coordinates, emulator: Emulator) -> None:
+        self.emulated, self.coordinates, self._emulator = emulated, coordinates, emulator
+        root, regression = coordinates.prior_root, emulator.regression
+        axes, strengths, _ = np.linalg.svd(root @ regression.directions)
+        count = max(int((strengths > _LINEAR).sum()), 1)
+        self._nonlinear, self._linear, self.strengths = axes[:, :count], axes[:, count:], strengths[:count]
+        self._slopes = self._whiten(self._linear.T @ root @ emulator.origin)
+        self._turn, self._gains, self._channels = np.linalg.svd(self._slopes, full_matrices=False)
+        self.log_determinant = np.log1p(self._gains**2).sum()
+        errors = self._integrated_out(self._whiten(regression.error_root))
+        _, self._errors, self.error_axes = np.linalg.svd(errors, full_matrices=False)
+
+    def places(self, u: Array) -> Array:
+        """(k, d) of points u."""
+        return self._standard(u) @ self._nonlinear
+
+    def at(self, places: Array, amounts: Array | None = None) -> Array:
+        """u (k, size), with these amounts of the linear directions or with none."""
+        centre, widths = self.coordinates.region
+        return centre + widths * (places @ self._nonlinear.T + (0.0 if amounts is None else amounts @ self._linear.T))
+
+    def profile(self, places: Array) -> Profile:
+        """By chord steps from the retrieval's mode."""
+        own, emulated = self.coordinates, self.emulated
+        mode = self._standard(own.space.coordinates(own.origin[None], emulated.data.offset)) @ self._linear
+        amounts, farthest = mode.repeat(len(places), axis=0), np.linalg.norm(mode) + _REACH
+        for steps_left in range(_CHORD_STEPS if mode.size else 0, -1, -1):
+            u = self.at(places, amounts)
+            values = self._emulator.predict(own.points(emulated.working(u)))
+            residuals = self._whiten(own.values(emulated.data.y) - values) + amounts @ self._slopes
+            if steps_left:
+                gains = self._gains / (1 + self._gains**2)
+                amounts = np.nan_to_num(residuals @ self._channels.T * gains) @ self._turn.T
+                amounts /= np.maximum(np.linalg.norm(amounts, axis=1, keepdims=True) / farthest, 1)
+        return Profile(u, amounts, self._integrated_out(residuals))
+
+    def error_sds(self, u: Array) -> Array:
+        """(k, c) of the emulator's error along `error_axes`, in noise sds."""
+        points = self.coordinates.points(self.emulated.working(u))
+        return self._emulator.regression.uncertainty(points)[:, None] * self._errors
+
+    def widened(self, rows: Array, sds: Array) -> Array:
+        """Residuals or their slopes (k, j, m), whitened by errors with these sds (k, c) as well."""
+        return rows - (rows @ self.error_axes.T * (1 - 1 / np.sqrt(1 + sds**2))[:, None]) @ self.error_axes
+
+    def inside(self, u: Array) -> Array:
+        """With each z put within its bounds."""
+        emulated, offset = self.emulated, self.emulated.data.offset
+        if not emulated.space.bounded:
+            return u
+        return emulated.space.nearest_inside(emulated.space.coordinates(emulated.working(u), offset), offset)
+
+    def apart(self, places: Array, weights: Array, count: int, reach: float) -> Array:
+        """The numbers of at most so many places, each with the most weight that is not within reach of an earlier one."""
+        scales = np.maximum(self.strengths, 0.3 * self.strengths[0])
+        places, weights, rows = places * scales / (reach * np.linalg.norm(scales)), weights.copy(), list[int]()
+        while len(rows) < count and weights.max(initial=0) > 0:
+            rows.append(int(weights.argmax()))
+            weights *= np.minimum(((places - places[rows[-1]]) ** 2).sum(axis=1), 1)
+        return np.array(rows, int)
+
+    def distinct(self, places: Array, rows: Array, reach: float) -> Array:
+        """Those of the rows whose places are not within reach, in prior sds, of an earlier one's."""
+        places, kept = places * self.strengths / self.strengths[0], rows[:0]
+        while len(rows):
+            kept, rows = np.append(kept, rows[0]), rows[np.linalg.norm(places[rows] - places[rows[0]], axis=1) > reach]
+        return kept
+
+    def _standard(self, u: Array) -> Array:
+        centre, widths = self.coordinates.region
+        return (u - centre) / widths
+
+    def _integrated_out(self, rows: Array) -> Array:
+        return rows - (rows @ self._channels.T * (1 - 1 / np.sqrt(1 + self._gains**2))) @ self._channels
+
+    def _whiten(self, values: Array) -> Array:
+        """Changes (k, m) in the emulator's values, with the noise's correlation taken out."""
+        likelihood = self.emulated.likelihood
+        if not (likelihood.correlations and len(values)):
+            return values
+        padded = np.pad(values, ((0, 0), (0, likelihood.width - likelihood.size)))
+        return likelihood.whiten(padded, np.ones((1, 1)), self.emulated.data)[:, : likelihood.size]
