@@ -51,7 +51,7 @@ _DIRECT_CALLS = 500
 _TIMED_CALLS = 3
 # The saved calls that are repeated, where no stored answer shows that the model is the same.
 _REPEATED = 3
-_UNITS = ("origin", "scale", "prediction", "noise")
+_UNITS = ("origin", "scale", "prediction", "noise", "logarithmic")
 
 
 class Pilot(NamedTuple):
@@ -175,7 +175,7 @@ class _Steps:
         first = self.once("retrieval", retrieval)
         if not first:
             return None
-        units = {name: first[name] for name in _UNITS}
+        units = {name: first[name] for name in _UNITS if name in first}
         coordinates = Coordinates(self._job.problem.space, region=PriorRegion(*first["region"]), **units)
         known, rounds = TrainingSet(*(first[name] for name in TrainingSet._fields)), iter(range(_MOST_CALLS))
 

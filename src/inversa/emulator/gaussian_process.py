@@ -27,6 +27,12 @@ _SLACK_SHARE = 0.01
 _OUTLIER = 30.0
 # The entries of the kernel that are computed at once, which fit the cache.
 _BLOCK = 2**15
+# Calls that were foreseen better than expected shrink the variance near them to this share at most.
+_LEAST_SURPRISE = 0.5
+# The search for the kernel is repeated when the calls have grown by this factor.
+_GROWTH = 1.12
+# A design is chosen among so many points, those with most weight.
+_CANDIDATES, _REMAINING = 400, 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +49,8 @@ class GaussianProcess:
         precision_root: (rows, k) takes the kernel at the nodes to the part of the prior sd that the calls remove.
         error_root: (c, m) R: the error at a point has the covariance `uncertainty`² Rᵀ R.
         left_out: (calls,) the length of the error at each value if that is left out.
+        surprises: (calls,) the square of that, over what the process expected.
+        tuned_at: The number of observations when the kernel was chosen.
     """
 
     warp: Warp
@@ -54,6 +62,8 @@ class GaussianProcess:
     precision_root: Array
     error_root: Array
     left_out: Array
+    surprises: Array
+    tuned_at: int
 
     @property
     def directions(self) -> Array:
@@ -80,12 +90,45 @@ class GaussianProcess:
         return self.warp.slope(points)[..., None] * (self.directions @ np.concatenate(parts)) @ self.components
 
     def uncertainty(self, points: Array) -> Array:
-        """(k,) the factor of `error_root` at each point."""
+        """(k,) the factor of `error_root` at each point.
+
+        One kernel is too sure of itself where the model is roughest. So its variance is multiplied by the `surprises`
+        of the calls nearby, weighted by an inverse power of their distance.
+        """
         parts = []
         for p in self._blocks(points):
-            explained = self.kernel.between(p, self.nodes).total @ self.precision_root.T
-            parts.append(self.kernel.variance(p) - np.vecdot(explained, explained))
+            between = self.kernel.between(p, self.nodes)
+            explained = between.total @ self.precision_root.T
+            nearness = (between.squares[:, : len(self.surprises)] + 1e-12) ** -3
+            factor = (nearness @ self.surprises / nearness.sum(axis=1)).clip(_LEAST_SURPRISE)
+            parts.append(factor * (self.kernel.variance(p) - np.vecdot(explained, explained)))
         return np.sqrt(np.concatenate(parts).clip(0) + self.kernel.nugget)
+
+    def reducible_variance(self, points: Array) -> Array:
+        """(k,) the part of the expected squared length of the error that further calls could remove."""
+        return (self.uncertainty(points) ** 2 - self.kernel.nugget).clip(0) * (self.error_root**2).sum()
+
+    def design(self, points: Array, weights: Array, counts: range) -> Array:
+        """The numbers of some points, each the one whose call most reduces the variances at all of them.
+
+        That is Cohn's (1996) active learning, with each variance taken relatively and counted by its weight. From
+        the least count on, it ends when the weights that remain have a small sum.
+        """
+        rows = np.argsort(-weights, kind="stable")[: min(np.count_nonzero(weights > 0), _CANDIDATES)]
+        p, chosen = self.warp(points[rows]) @ self.directions, list[int]()
+        explained = self.kernel.between(p, self.nodes).total @ self.precision_root.T
+        covariance = self.kernel.between(p, p).total - explained @ explained.T
+        floor = self.kernel.nugget + 1e-9 * self.kernel.variance(p)
+        weights = weights[rows] / (covariance.diagonal().clip(0) + floor)
+        for _ in range(min(counts.stop, len(rows))):
+            variances = covariance.diagonal().clip(0) + floor
+            if len(chosen) >= counts.start and weights @ (variances - floor) < _REMAINING:
+                break
+            gains = weights @ covariance**2 / variances
+            gains[chosen] = -1
+            chosen.append(best := int(gains.argmax()))
+            covariance -= np.outer(covariance[best], covariance[best] / variances[best])
+        return rows[chosen]
 
     def _blocks(self, points: Array) -> list[Array]:
         p, size = self.warp(points) @ self.directions, max(_BLOCK // len(self.nodes), 64)
@@ -107,14 +150,11 @@ def fit_gaussian_process(known: TrainingSet, warp: Warp, earlier: GaussianProces
     sizes *= scale / sizes[0]
     observed = ValuesAndSlopes(observed.nodes, observed.values / sizes, observed.noise / scale**2)
 
-    # A component counts by the digits that have to be right in it.
-    digits = np.log(sizes[:_FITTED_COMPONENTS] / 0.03).clip(0.1)
-    prior = MetricKernel(np.array([0.0, -3.0, -2.0, -1.0, -12.0]), np.diag(np.log(_INVERSE_LENGTH * importance)))
-    subset = _latest(observed._replace(values=observed.values[:, :_FITTED_COMPONENTS]), _FITTED_VALUES)
-    starts = [earlier.kernel] if earlier and basis is earlier.basis else []
-    if not starts or len(subset.values) < _FITTED_VALUES / 2:
-        starts.append(prior)
-    kernel = fit_kernel(subset, digits / digits.max(), prior, starts, _ITERATIONS // (1 if starts[-1] is prior else 2))
+    tuned_at, earlier = len(observed.values), earlier if earlier and basis is earlier.basis else None
+    if earlier and tuned_at < _GROWTH * earlier.tuned_at:
+        kernel, tuned_at = earlier.kernel, earlier.tuned_at
+    else:
+        kernel = _tuned_kernel(observed, sizes, importance, earlier and earlier.kernel)
 
     nodes = observed.nodes @ kernel.metric
     kernel, factor = kernel.factored(observed)
@@ -122,7 +162,8 @@ def fit_gaussian_process(known: TrainingSet, warp: Warp, earlier: GaussianProces
     standard, components = inverse_factor @ observed.values, sizes[:, None] * components
     _, spread, axes = np.linalg.svd(standard @ components, full_matrices=False)
     coefficients = scipy.linalg.cho_solve((factor, True), observed.values, check_finite=False)
-    left_out = np.linalg.norm(coefficients * sizes, axis=1) / np.vecdot(inverse_factor.T, inverse_factor.T)
+    precisions = np.vecdot(inverse_factor.T, inverse_factor.T)[: len(known.points)]
+    left_out = np.linalg.norm(coefficients[: len(precisions)] * sizes, axis=1) / precisions
     rank = len(components)
     return GaussianProcess(
         warp,
@@ -133,8 +174,23 @@ def fit_gaussian_process(known: TrainingSet, warp: Warp, earlier: GaussianProces
         components,
         observed.scatter(inverse_factor.T).T,
         spread[:rank, None] * axes[:rank] / np.sqrt(len(standard)),
-        left_out[: len(known.points)],
+        left_out,
+        left_out**2 * precisions * len(standard) / (spread @ spread + 1e-300),
+        tuned_at,
     )
+
+
+def _tuned_kernel(
+    observed: ValuesAndSlopes, sizes: Array, importance: Array, earlier: MetricKernel | None
+) -> MetricKernel:
+    """For the leading components, each of which counts by the digits that have to be right in it."""
+    digits = np.log(sizes[:_FITTED_COMPONENTS] / 0.03).clip(0.1)
+    prior = MetricKernel(np.array([0.0, -3.0, -2.0, -1.0, -12.0]), np.diag(np.log(_INVERSE_LENGTH * importance)))
+    subset = _latest(observed._replace(values=observed.values[:, :_FITTED_COMPONENTS]), _FITTED_VALUES)
+    starts = [earlier] if earlier else []
+    if not starts or len(subset.values) < _FITTED_VALUES / 2:
+        starts.append(prior)
+    return fit_kernel(subset, digits / digits.max(), prior, starts, _ITERATIONS // (1 if starts[-1] is prior else 2))
 
 
 def _active_subspace(known: TrainingSet, residuals: TrainingSet, warp: Warp) -> tuple[Array, Array]:

@@ -123,7 +123,7 @@ class Covariances:
 
     def __init__(self, variances: Array, p: Array, q: Array) -> None:
         self._variances, self._dots = variances, p @ q.T
-        squares = (np.vecdot(p, p)[:, None] + np.vecdot(q, q) - 2 * self._dots).clip(0)
+        self.squares = squares = (np.vecdot(p, p)[:, None] + np.vecdot(q, q) - 2 * self._dots).clip(0)
         self._radii = _MATERN * np.sqrt(squares)
         self._decay = variances[1] * np.exp(-self._radii)
         self.parts = [

@@ -20,6 +20,8 @@ _NO_ERROR = 0.02
 _UNEXPLAINED = 0.1
 # A call with this much slack fits poorly. Where a model oscillates, nearly all of those are unforeseen.
 _FAR, _MOST_UNFORESEEN = 5.0, 0.6
+# An error is a surprise beyond this many times the expected one, plus so many noise sds.
+_SURPRISE, _SLIP = 4.0, 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,16 +51,10 @@ class Emulator:
         far = np.flatnonzero(known.slack[:count] > _FAR)
         return bool((self.regression.left_out[far] > known.slack[far] / 2).sum() <= _MOST_UNFORESEEN * len(far))
 
-    def incomplete(self, *, insist: bool) -> int:
-        """The number of directions that a Gaussian process works in, if another Jacobian might show more. Else 0.
-
-        The sign of that is a residual that it takes for noise. With `insist`, no sign is needed.
-        """
-        regression, size = self.regression, len(self.origin)
-        if not isinstance(regression, GaussianProcess) or size <= FEW_DIRECTIONS:
-            return 0
-        count = regression.basis.shape[1]
-        return count if count < min(size, MOST_DIRECTIONS) and (insist or regression.unexplained > _UNEXPLAINED) else 0
+    def is_surprised(self, points: Array, values: Array) -> bool:
+        """Whether it misses any of these fresh values by far more than it expected to."""
+        expected = self.regression.uncertainty(points) * np.linalg.norm(self.regression.error_root)
+        return bool((np.linalg.norm(self.predict(points) - values, axis=1) > _SURPRISE * expected + _SLIP).any())
 
     def predict(self, points: Array) -> Array:
         """The values (k, m)."""
@@ -98,6 +94,18 @@ class Candidates:
                 regressions.append(self._profile)
         self._rivals, self._seen = [Emulator(known.slopes[0], each) for each in regressions], len(known.points)
         return self._rivals[0 if self._score >= 0 else -1]
+
+    def incomplete(self, *, insist: bool) -> tuple[Emulator, int]:
+        """The Gaussian process with the number of its directions, if another Jacobian might show more. Else with 0.
+
+        The sign of that is a residual that it takes for noise. With `insist`, no sign is needed.
+        """
+        emulator = self._rivals[0]
+        process, size = emulator.regression, len(emulator.origin)
+        if not isinstance(process, GaussianProcess) or size <= FEW_DIRECTIONS:
+            return emulator, 0
+        count = process.basis.shape[1]
+        return emulator, count * (count < min(size, MOST_DIRECTIONS) and (insist or process.unexplained > _UNEXPLAINED))
 
     def _fit_process(self, known: TrainingSet) -> GaussianProcess:
         """With the warp or without, by the errors of leaving out one call at a time."""

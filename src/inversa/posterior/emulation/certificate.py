@@ -63,9 +63,15 @@ class PriorityDraws(NamedTuple):
 
 def tilted_draws(emulated: Objective, sample: Sample, variances: Array, rng: np.random.Generator) -> PriorityDraws:
     """Draws of which a third follow the posterior, a third its tails, and a third the emulator's `variances` (k,)."""
+    return PriorityDraws.of(
+        sample, tail_tilts(emulated, sample) + variances / (sample.weights @ variances + 1e-300), rng
+    )
+
+
+def tail_tilts(emulated: Objective, sample: Sample) -> Array:
+    """(k,) 1 for each draw, plus as much on average for its part in the variances."""
     tails = (sample.standard(emulated.working(sample.u)) ** 2).max(axis=1)
-    tails, variances = (each / (sample.weights @ each + 1e-300) for each in (tails, variances))
-    return PriorityDraws.of(sample, 1 + tails + variances, rng)
+    return 1 + tails / (sample.weights @ tails + 1e-300)
 
 
 class Effect(NamedTuple):

@@ -26,6 +26,7 @@ class Coordinates(NamedTuple):
         prediction: (m,) F at the origin.
         noise: (m,) the noise's sd, or 0 in a channel that was not measured.
         region: Of the prior.
+        logarithmic: (m,) where the noise multiplies. There the values follow the log of the prediction.
     """
 
     space: WhitenedSpace
@@ -34,6 +35,7 @@ class Coordinates(NamedTuple):
     prediction: Array
     noise: Array
     region: PriorRegion
+    logarithmic: Array = np.zeros((), bool)
 
     @classmethod
     def at_mode(cls, estimate: Estimate, *, measured_only: bool) -> "Coordinates":
@@ -45,7 +47,9 @@ class Coordinates(NamedTuple):
             noise = noise * data.present[0]
         region = PriorRegion.of(space, estimate.u[0], np.sqrt(estimate.cov_root.variances()[0]), data.offset)
         scale = np.linalg.norm(space.apply_root(np.diag(region.widths)), axis=0)
-        return cls(space, estimate.z[0], np.where(scale > 0, scale, 1.0), estimate.outputs[0, :size], noise, region)
+        prediction = estimate.outputs[0, :size]
+        logarithmic = estimate.likelihood.by_group(lambda each, _: each.relative, data.y)[0] & (prediction * noise > 0)
+        return cls(space, estimate.z[0], np.where(scale > 0, scale, 1.0), prediction, noise, region, logarithmic)
 
     @property
     def prior_root(self) -> Array:
@@ -61,11 +65,22 @@ class Coordinates(NamedTuple):
 
     def values(self, predictions: Array) -> Array:
         """(k, m) from predictions."""
-        return self._in_noise(predictions - self.prediction)
+        changes = predictions - self.prediction
+        if self.logarithmic.any():
+            changes = np.where(self.logarithmic, self.prediction * np.log1p(changes / self.prediction), changes)
+        return self._in_noise(changes)
 
-    def slopes(self, by_working: Array) -> Array:
-        """(k, N, m) from transposed Jacobians by z."""
-        return self._in_noise(by_working) * self.scale[:, None]
+    def predictions(self, values: Array) -> Array:
+        """The inverse of `values`."""
+        changes = self.noise * values
+        if self.logarithmic.any():
+            changes = np.where(self.logarithmic, self.prediction * np.expm1(changes / self.prediction), changes)
+        return self.prediction + changes
+
+    def slopes(self, by_working: Array, predictions: Array) -> Array:
+        """(k, N, m) from transposed Jacobians by z, at states with these predictions (k, m)."""
+        ratios = np.where(self.logarithmic, self.prediction / predictions, 1.0)
+        return self._in_noise(by_working) * self.scale[:, None] * ratios[:, None]
 
     def _in_noise(self, changes: Array) -> Array:
         return np.divide(changes, self.noise, out=np.zeros(changes.shape), where=self.noise > 0)
@@ -96,12 +111,15 @@ class EmulatedModel:
     def predict(self, x: Array, inputs: Inputs, max_calls: float = math.inf) -> tuple[Array, Failures]:
         self.spend(len(x), max_calls)
         own = self.coordinates
-        return own.prediction + own.noise * self.regression.predict(own.points(own.space.to_working(x))), {}
+        return own.predictions(self.regression.predict(own.points(own.space.to_working(x)))), {}
 
     def differentiate(self, x: Array, inputs: Inputs, max_calls: float = math.inf) -> tuple[Array, Failures]:
         self.spend(_JACOBIAN_COST * len(x), max_calls)
         own = self.coordinates
         z = own.space.to_working(x)
-        return own.space.by_state(
-            z, self.regression.differentiate(own.points(z)) * (own.noise / own.scale[:, None])
-        ), {}
+        points = own.points(z)
+        slopes = self.regression.differentiate(points) * (own.noise / own.scale[:, None])
+        if own.logarithmic.any():
+            ratios = own.predictions(self.regression.predict(points)) / own.prediction
+            slopes *= np.where(own.logarithmic, ratios, 1.0)[:, None]
+        return own.space.by_state(z, slopes), {}

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...sampling.mixture import sobol_normals
-from ...sampling.sample import Sample
+from ...sampling.sample import Sample, normalised
 from .reduced import HARMLESS, ReducedModel
 
 _SIZE = 2048
@@ -15,6 +15,8 @@ _SIZE = 2048
 _WIDTH = 1.6
 # A point that the bounds move by more than this, in prior sds along the nonlinear directions, has no mass.
 _OUTSIDE = 0.1
+# Starts for a search lie so many prior sds apart.
+_APART = 0.5
 # The noise is widened by so many sds of the emulator's error, with these chances. A kernel that was fitted to few calls
 # is often far too sure of itself beyond them.
 _SAFETY, _CHANCES = np.array([2.0, 8.0]), np.array([0.8, 0.2])
@@ -25,6 +27,9 @@ _MOST_DOUBT, _MOST_UNEXPLORED = 0.02, 0.1
 # A point is unexplored if its squared misfit is less than this many times the squared error to expect. At 2, a fit of
 # two peaks passed with its heavier mode unseen.
 _UNKNOWN = 5.0
+# The weight, beside the limits, of the points where the error comes nearest to that. They lead calls to the skirt of a
+# narrow feature, which looks harmless until it is called nearer its centre.
+_CURIOSITY = 0.3
 # A true call stands for about so many points of the table around it.
 _NEIGHBOURS = 64
 # A call hints at an unseen mode if its cost above the best point's is below half the emulated by this much, unless it
@@ -37,24 +42,24 @@ class Doubt(NamedTuple):
 
     Attributes:
         mass: The share of the posterior that may lie where the emulator is too uncertain to tell.
-        unexplored: The share of the prior in which its error is about as large as the misfit. Where a model oscillates
-            that is all of it, and then no estimate of `mass` can be trusted.
-        weights: For each point of the table, how much a true call there is wanted.
+        weights: For each point of the table, how much a true call there is wanted. A sum of 1 is at the limits.
         log_shares: For each, the log of its emulated share of the posterior, with distant points counting more.
+        negligible: Whether `mass` and the table's `unexplored` are within the limits.
     """
 
     mass: float
-    unexplored: float
     weights: Array
     log_shares: Array
-
-    @property
-    def negligible(self) -> bool:
-        return self.mass <= _MOST_DOUBT and self.unexplored <= _MOST_UNEXPLORED
+    negligible: bool
 
 
 class PriorTable:
-    """Points u (k, size) spread along the nonlinear directions, each at the best fit along the others."""
+    """Points u (k, size) spread along the nonlinear directions, each at the best fit along the others.
+
+    Attributes:
+        unexplored: (k,) each point's share of the prior, if the emulator's error there is about as large as the misfit.
+            Where a model oscillates that is everywhere, and then no estimate of a mass can be trusted.
+    """
 
     def __init__(self, model: ReducedModel, rng: np.random.Generator) -> None:
         self._model, self._emulated, count = model, model.emulated, len(model.strengths)
@@ -66,21 +71,22 @@ class PriorTable:
 
         sds, squares = model.error_sds(self.u), np.vecdot(residuals, residuals)
         self._uncertain = sds[:, 0] > HARMLESS
-        self._unknown = self._uncertain & (
-            squares - np.nanmin(squares, initial=np.inf) < _UNKNOWN * np.vecdot(sds, sds)
-        )
         # Where the noise is not Gaussian the true misfit may be less than the squares.
         misfit = emulated.likelihood.fit(emulated.outputs(wanted), emulated.data).misfit
         misfit = np.fmin(misfit + np.vecdot(amounts, amounts), squares)
-        widening = 1 + (_SAFETY[:, None, None] * sds) ** 2
-        kept = 1 - ((residuals @ model.error_axes.T) ** 2 * (1 - 1 / widening)).sum(axis=2) / (squares + 1e-100)
-        widened = np.log(_CHANCES)[:, None] - (misfit * kept.clip(1e-12) + np.log(widening).sum(axis=2)) / 2
+        wide = _SAFETY[:, None, None] * sds
+        kept = model.widened_misfits(residuals, wide) / (squares + 1e-100)
+        widened = np.log(_CHANCES)[:, None] - (misfit * kept.clip(1e-12) + np.log1p(wide**2).sum(axis=2)) / 2
 
         # The logs of each point's mass under the prior, the posterior, and the posterior with the noise widened.
         prior = self._log_prior_mass() + (emulated.space.size * np.log(2 * np.pi) - model.log_determinant) / 2
         self._log_prior = np.where(inside & ~np.isnan(misfit + prior), prior, -np.inf)
         self._log_mass = np.fmax(self._log_prior - misfit / 2, -np.inf)
         self._log_widened = np.fmax(self._log_prior + np.logaddexp.reduce(widened), -np.inf)
+        excess = squares - np.nanmin(squares, initial=np.inf)
+        ignorance = np.nan_to_num(_UNKNOWN * np.vecdot(sds, sds) / (excess + _UNKNOWN * HARMLESS**2))
+        self.unexplored = normalised(self._log_prior) * (ignorance > 1) * self._uncertain
+        self._least_known = normalised(self._log_prior + np.log(ignorance.clip(1e-100, 1)))
 
     def _log_prior_mass(self) -> Array:
         """(k,) the importance weight of each point for the prior along the nonlinear directions, up to 2π."""
@@ -91,31 +97,33 @@ class PriorTable:
 
     def starts(self, count: int) -> Array:
         """u of the best-fitting points that lie apart, from which to search for modes."""
-        ranks = (-self._log_mass).argsort()[: _SIZE // 8]
-        weights = np.zeros(_SIZE)
-        weights[ranks] = np.isfinite(self._log_mass[ranks]) / (3 + np.arange(len(ranks)))
-        return self.u[self._apart(weights, count)]
+        rows = (-self._log_mass).argsort()[: min(np.isfinite(self._log_mass).sum(), _SIZE // 8)]
+        return self.u[self._model.distinct(self._places, rows, _APART, count)]
 
     def doubt(self, sample: Sample) -> Doubt:
         """Given a sample of the emulated posterior."""
         if not len(sample.u):
-            return Doubt(np.inf, 0.0, np.zeros(_SIZE), self._log_mass)
+            return Doubt(np.inf, np.zeros(_SIZE), self._log_mass, False)
         log_mass = sample.log_mass if np.isfinite(sample.log_mass) else np.logaddexp.reduce(self._log_mass)
         z, table = self._emulated.working(sample.u), self._emulated.working(self.u)
         mean = sample.average(z)
         distances = (np.abs(table - mean) / (np.sqrt(sample.average((z - mean) ** 2)) + 1e-300)).max(axis=1)
         log_importance = 2 * np.log(distances.clip(_NEAR, _FAR) / _NEAR) - log_mass
         widened = np.exp(np.minimum(self._log_widened + log_importance, 100))
-        prior = np.exp(self._log_prior - self._log_prior.max())
-        mass, unexplored = widened * self._uncertain, prior / prior.sum() * self._unknown
+        mass = widened * self._uncertain
         # The edge of the posterior is doubtful too, however sure the emulator is: its draws do not go beyond.
         edge = widened * (self._log_widened > self._log_mass + 1)
-        weights = np.fmax(mass, edge).clip(max=1) / _MOST_DOUBT + unexplored / _MOST_UNEXPLORED
-        return Doubt(float(mass.sum()), float(unexplored.sum()), weights, self._log_mass + log_importance)
+        weights = (
+            np.fmax(mass, edge).clip(max=1) / _MOST_DOUBT
+            + self.unexplored / _MOST_UNEXPLORED
+            + _CURIOSITY * self._least_known
+        )
+        negligible = mass.sum() <= _MOST_DOUBT and self.unexplored.sum() <= _MOST_UNEXPLORED
+        return Doubt(float(mass.sum()), weights, self._log_mass + log_importance, bool(negligible))
 
-    def probe(self, doubt: Doubt, count: int, call: Callable[[Array], Array]) -> bool:
-        """Call the true model at so many doubtful points. Returns whether it bears the emulator out there."""
-        rows, objective = self._apart(doubt.weights, count), self._emulated
+    def probe(self, doubt: Doubt, rows: Array, call: Callable[[Array], Array]) -> bool:
+        """Call the true model at some doubtful points. Returns whether it bears the emulator out there."""
+        objective = self._emulated
         if not len(rows):
             return True
         u = self.u[np.r_[rows, self._log_mass.argmax()]]
@@ -123,9 +131,6 @@ class PriorTable:
         missed = np.exp(doubt.log_shares[rows]) * np.expm1((emulated - true).clip(max=200) / 2) * _NEIGHBOURS
         much_better = true - best < np.minimum((emulated - best) / 2 - _SURPRISE, _NEGLIGIBLE_COST)
         return not (much_better | (missed > _MOST_DOUBT)).any()
-
-    def _apart(self, weights: Array, count: int) -> Array:
-        return self._model.apart(self._places, weights, count, 0.55 * self._width)
 
     def space_filling(self, called: Array, count: int) -> Array:
         """u of points within three prior sds, each as far as can be from the earlier ones and from the `called` points.

@@ -37,6 +37,7 @@ class ReducedModel:
     Attributes:
         emulated: The objective with the emulator as its model.
         strengths: (d,) the inverse length scale along each direction, the largest first.
+        importance: (N,) how far each unknown takes part in those directions.
         log_determinant: Of the posterior's precision along the linear directions.
         error_axes: (c, m) the principal axes of the emulator's error in the residuals.
     """
@@ -47,6 +48,7 @@ class ReducedModel:
         axes, strengths, _ = np.linalg.svd(root @ regression.directions)
         count = max(int((strengths > _LINEAR).sum()), 1)
         self._nonlinear, self._linear, self.strengths = axes[:, :count], axes[:, count:], strengths[:count]
+        self.importance = np.linalg.norm(regression.directions, axis=1)
         self._slopes = self._whiten(self._linear.T @ root @ emulator.origin)
         self._turn, self._gains, self._channels = np.linalg.svd(self._slopes, full_matrices=False)
         self.log_determinant = np.log1p(self._gains**2).sum()
@@ -82,9 +84,10 @@ class ReducedModel:
         points = self.coordinates.points(self.emulated.working(u))
         return self._emulator.regression.uncertainty(points)[:, None] * self._errors
 
-    def widened(self, rows: Array, sds: Array) -> Array:
-        """Residuals or their slopes (k, j, m), whitened by errors with these sds (k, c) as well."""
-        return rows - (rows @ self.error_axes.T * (1 - 1 / np.sqrt(1 + sds**2))[:, None]) @ self.error_axes
+    def widened_misfits(self, residuals: Array, sds: Array) -> Array:
+        """(k,) the squared lengths of residuals (k, m), with the noise widened by errors that have these sds (k, c)."""
+        explained = (residuals @ self.error_axes.T) ** 2 * (1 - 1 / (1 + sds**2))
+        return (np.vecdot(residuals, residuals) - explained.sum(axis=-1)).clip(0)
 
     def inside(self, u: Array) -> Array:
         """With each z put within its bounds."""
@@ -93,19 +96,10 @@ class ReducedModel:
             return u
         return emulated.space.nearest_inside(emulated.space.coordinates(emulated.working(u), offset), offset)
 
-    def apart(self, places: Array, weights: Array, count: int, reach: float) -> Array:
-        """The numbers of at most so many places, each with the most weight that is not within reach of an earlier one."""
-        scales = np.maximum(self.strengths, 0.3 * self.strengths[0])
-        places, weights, rows = places * scales / (reach * np.linalg.norm(scales)), weights.copy(), list[int]()
-        while len(rows) < count and weights.max(initial=0) > 0:
-            rows.append(int(weights.argmax()))
-            weights *= np.minimum(((places - places[rows[-1]]) ** 2).sum(axis=1), 1)
-        return np.array(rows, int)
-
-    def distinct(self, places: Array, rows: Array, reach: float) -> Array:
-        """Those of the rows whose places are not within reach, in prior sds, of an earlier one's."""
+    def distinct(self, places: Array, rows: Array, reach: float, most: float = np.inf) -> Array:
+        """The first so many of some rows whose places are not within reach, in prior sds, of an earlier one's."""
         places, kept = places * self.strengths / self.strengths[0], rows[:0]
-        while len(rows):
+        while len(rows) and len(kept) < most:
             kept, rows = np.append(kept, rows[0]), rows[np.linalg.norm(places[rows] - places[rows[0]], axis=1) > reach]
         return kept
 

@@ -1,22 +1,23 @@
 """Fit the emulator, sample on it, test it by true calls, learn from those, and repeat until it passes."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ...arrays import Array
-from ...emulator.gaussian_process import FEW_DIRECTIONS
+from ...emulator.gaussian_process import FEW_DIRECTIONS, GaussianProcess
 from ...emulator.selection import Candidates, Emulator
 from ...gaussian.retrieval import Retrieval
 from ...sampling.sample import Sample
 from ...solver.objective import Objective
 from ..prior_region import mirrored
 from .call_log import CallLog
-from .certificate import LIMIT, Certificate, Effect
+from .certificate import LIMIT, Certificate, Effect, tail_tilts
 from .coordinates import EmulatedModel
 from .perturbed import perturbed_modes
-from .prior_table import Doubt, PriorTable
+from .prior_table import PriorTable
 from .reduced import ReducedModel
 from .search import Search
 from .training import EmulatorWithFailures, Training
@@ -40,18 +41,27 @@ _MOST_UNRELIABLE = 2
 _LATE_ROUND = 3
 # So many calls go to doubtful points before a test.
 _PROBES = 4
+# A test is worth its calls once the rms error to expect at the draws is below this, in noise sds. No draw counts with
+# more than the second number.
+_READY, _LARGEST_ERROR = 1.2, 3.0
 # The effective draws of a sample that only shows where to call next, and the table's starts for the search for modes.
 _ROUGH_ESS, _STARTS = 150, 8
 _TRAINING = "training an emulator"
 
 
-class FittedEmulator(NamedTuple):
-    """An emulator, the objective that has it as its model, and its table over the prior."""
+@dataclass(eq=False)
+class FittedEmulator:
+    """An emulator, the objective that has it as its model, and its view along the nonlinear directions."""
 
     emulator: Emulator
     objective: Objective
     reduced: ReducedModel
-    table: PriorTable
+    calls: int
+    rng: np.random.Generator
+
+    @cached_property
+    def table(self) -> PriorTable:
+        return PriorTable(self.reduced, self.rng)
 
 
 class Rounds:
@@ -80,8 +90,9 @@ class Rounds:
         self._ess, self._seed, self._quick = ess, seed, quick
         self._rng = np.random.default_rng(seed).spawn(1)[0]
         self.training = Training(objective, gaussian.estimate, log)
+        self._search = Search(self.training, self._rng)
         self._candidates = Candidates(objective.problem.unknowns.size)
-        self._first, self._unreliable, self._defeated = 0, 0, False
+        self._unreliable, self._defeated = 0, False
         self.fit: FittedEmulator | None = None
         self.trial: Trial | None = None
         self.effect, self.training_calls, self.covers_prior = Effect.unknown(), 0, False
@@ -91,46 +102,71 @@ class Rounds:
         training, most = self.training, min(_CALLS + _CALLS_PER_UNKNOWN * self._objective.space.size, _MOST_CALLS)
         self._announce(_TRAINING)
         self._first_calls(starts)
-        self._first = len(training.known.points)
+        training.first = len(training.known.points)
         rounds = directions = 0
-        self._search = Search(training.coordinates, self._objective, self._rng)
         while training.calls < most and self._unreliable < _MOST_UNRELIABLE:
             self._announce(_TRAINING)
             fit = self._refit()
             # Another Jacobian is worth its calls as long as the last one showed a new direction.
-            if (seen := fit.emulator.incomplete(insist=rounds >= _LATE_ROUND)) > directions:
-                training.differentiate_at_worst(fit.emulator)
+            process, seen = self._candidates.incomplete(insist=rounds >= _LATE_ROUND)
+            if seen > directions:
+                training.differentiate_at_worst(process)
                 directions = seen
                 continue
-            rounds, count = rounds + 1, max(_LEAST_ROUND, training.calls // 6 * 2)
-            self.training_calls = training.calls
-            if fit.emulator.knows_its_errors and len(leads := self._search.advance(fit.reduced, count)):
-                self.covers_prior = False
-                training.call(leads)
-                continue
-            accurate = self.effect.passed
-            sample, certificate = self._rough_sample(fit, starts)
-            doubt = fit.table.doubt(sample)
-            self.covers_prior = self._covers_prior(fit, doubt)
-            if certificate is None:
-                training.call(fit.table.space_filling(training.known.points, count))
-            elif not self.covers_prior:
-                if doubt.unexplored > _HOPELESS and training.calls > _FAIR_TRIAL:
-                    return False
-                # Where the draws are fitted well already, the calls go to the doubtful points, and fewer will do.
-                draws = 2 if accurate else count // 2
-                self.effect = certificate.extend(draws, training.call)
-                fit.table.probe(doubt, max(count // (3 if accurate else 2), _PROBES), training.call)
-            elif fit.emulator.knows_its_errors and len(leads := self._search.advance(fit.reduced, count)):
-                self.covers_prior = False
-                training.call(leads)
-            elif fit.emulator.knows_its_errors and not fit.table.probe(doubt, _PROBES, training.call):
-                self.covers_prior, self.effect = False, certificate.extend(count // 2, training.call)
-            elif self._test(fit, certificate, count, method, starts):
+            rounds, self.training_calls, self.covers_prior = rounds + 1, training.calls, False
+            if training.calls > _FAIR_TRIAL and rounds % _PROBES == 0 and self._is_hopeless(fit):
+                break
+            if self._round(fit, max(_LEAST_ROUND, training.calls // 6 * 2), method, starts):
                 return True
             if training.calls == self.training_calls:
                 break
         return False
+
+    def _round(self, fit: FittedEmulator, count: int, method: str, starts: Array) -> bool:
+        """Make up to about so many calls where they are most needed. Returns whether the emulator passed."""
+        training, regression = self.training, fit.emulator.regression
+        if fit.emulator.knows_its_errors and self._search.advance(fit.reduced, count):
+            return False
+        sample, certificate = self._rough_sample(fit, starts)
+        if certificate is None or not (fit.emulator.knows_its_errors or self._covers_prior(fit, sample)):
+            training.call(fit.table.space_filling(training.known.points, count))
+            return False
+        if isinstance(regression, GaussianProcess) and not self._is_ready(fit, regression, sample, count):
+            return False
+        self.covers_prior = True
+        return self._test(fit, certificate, count, method, starts)
+
+    def _is_hopeless(self, fit: FittedEmulator) -> bool:
+        return fit.emulator.knows_its_errors and fit.table.unexplored.sum() > _HOPELESS
+
+    def _is_calibrated(self, fit: FittedEmulator) -> bool:
+        """Whether the calls since the fit bear out the uncertainty on which the claim to cover the prior rests."""
+        points, values = (each[fit.calls :] for each in self.training.known[:2])
+        if fit.emulator.knows_its_errors and len(points) and fit.emulator.is_surprised(points, values):
+            self.covers_prior = False
+            return False
+        return True
+
+    def _is_ready(self, fit: FittedEmulator, process: GaussianProcess, sample: Sample, count: int) -> bool:
+        """Whether nothing is in doubt that a test at the draws would miss. Else the model is called where it is."""
+        call, table, doubt = self.training.call, fit.table, fit.table.doubt(sample)
+        u = np.vstack([table.u, sample.u])
+        points = self.training.coordinates.points(fit.objective.working(u))
+        variances = process.reducible_variance(points[len(table.u) :]).clip(max=_LARGEST_ERROR**2)
+        at_draws = sample.weights * tail_tilts(fit.objective, sample) / 2 * variances / _READY**2
+        if not doubt.negligible or at_draws.sum() > 1:
+            call(
+                u[process.design(points, np.r_[doubt.weights, at_draws], range(_PROBES, max(count // 2, _LEAST_ROUND)))]
+            )
+            return False
+        # The sample may have shown new modes.
+        if self.trial and self._search.try_symmetries(fit.reduced, self.trial.modes):
+            return False
+        if self._search.advance(fit.reduced, count):
+            return False
+        return table.probe(
+            doubt, process.design(points, doubt.weights, range(_PROBES, _PROBES)), call
+        ) and self._is_calibrated(fit)
 
     def sample(self, fit: FittedEmulator, method: str, starts: Array, ess: int, budget: int) -> Trial:
         """Sample on an emulator."""
@@ -147,14 +183,14 @@ class Rounds:
             quick=self._quick,
         )
         self.trial, self.effect = trial, Effect.unknown()
-        exploration = trial.examination.exploration
-        self._search.add(exploration.target.scores.to_u(exploration.modes.centres[:_STARTS]))
+        self._search.add(trial.modes[:_STARTS])
         return trial
 
-    def _covers_prior(self, fit: FittedEmulator, doubt: Doubt) -> bool:
-        emulator = fit.emulator
+    def _covers_prior(self, fit: FittedEmulator, sample: Sample) -> bool:
+        if fit.emulator.knows_its_errors:
+            return fit.table.doubt(sample).negligible
         # Only the first calls are a fair test of skill: later ones were drawn to where the emulator erred.
-        return doubt.negligible if emulator.knows_its_errors else emulator.has_skill(self.training.known, self._first)
+        return fit.emulator.has_skill(self.training.known, self.training.first)
 
     def _uncertainty(self, fit: FittedEmulator) -> Callable[[Array], Array]:
         return lambda z: fit.emulator.regression.uncertainty(self.training.coordinates.points(z))
@@ -191,7 +227,7 @@ class Rounds:
         objective = Objective(true.problem, true.data, model)
         objective.errors.update(true.errors)
         reduced = ReducedModel(objective, training.coordinates, emulator)
-        self.fit = FittedEmulator(emulator, objective, reduced, PriorTable(reduced, self._rng))
+        self.fit = FittedEmulator(emulator, objective, reduced, len(training.known.points), self._rng)
         return self.fit
 
     def _test(self, fit: FittedEmulator, rough: Certificate, count: int, method: str, starts: Array) -> bool:
@@ -207,7 +243,7 @@ class Rounds:
             return False
         self._announce("testing the emulator")
         trial = self.sample(fit, method, starts, self._ess, FULL_BUDGET)
-        self.covers_prior = self._covers_prior(fit, fit.table.doubt(trial.sample))
+        self.covers_prior = self._covers_prior(fit, trial.sample)
         if trial.certificate is None or trial.sample.doubts:
             self._unreliable += 1
             return False
@@ -216,5 +252,5 @@ class Rounds:
         while True:
             self.effect = trial.certificate.extend(calls - first, call)
             if self.effect.passed or calls >= most or not hopeful(calls):
-                return self.effect.passed and self.covers_prior
+                return self.effect.passed and self.covers_prior and self._is_calibrated(fit)
             calls = min(calls // 4 * 6, most)

@@ -1,85 +1,143 @@
-"""A multistart search of the true model."""
+"""A multistart search of the true model, in which the emulator stands in wherever it is accurate enough.
 
-import os
+Each descent follows the emulator for as long as its error cannot explain the misfit. Where it can, the emulator is no
+guide, and the descent waits for a true call. This is the implausibility of history matching, applied along descents
+because a narrow mode falls between the points of any table.
+"""
+
 import numpy as np
 
 from ...arrays import Array
 from ...sampling.mixture import sobol_normals
-from ...solver.objective import Objective
 from ..prior_region import mirrored
-from .coordinates import Coordinates
-from .reduced import HARMLESS, ReducedModel
+from .reduced import ReducedModel
+from .symmetry import symmetric_images
+from .training import Training
 
-E = lambda k, d: float(os.environ.get(k, d))
-_STARTS, _WIDTH = int(E("STARTS", 32)), E("WIDTH", 1.3)
-_SAFETY, _PLAUSIBLE, _UNCERTAIN = E("SAFETY", 2), E("PLAUS", 9), E("UNC", 1)
-_STEPS, _RADIUS, _MOST_CALLS = 30, 0.5, 20
-_DAMPINGS = np.array([1.0, 0.3, 0.1, 0.02])
+# The descents start from so many points of a prior that is so much too wide, and from so many images of the mode.
+_STARTS, _WIDTH, _IMAGES = 32, 1.3, 8
+# A place is plausible if its misfit is within this of the mode's, with the noise widened by so many sds of the error.
+_PLAUSIBLE, _SAFETY = 9.0, 2.0
+# With an error below this, in noise sds, the emulator's own sample shows whatever is there.
+_ACCURATE = 1.0
+# In prior sds: descents this near have met, and one call serves those within the second distance.
+_SAME, _NEAR = 0.02, 0.3
+# So many steps are taken on one emulator. Each has the best of these lengths in prior sds, to stay in its basin.
+_STEPS, _LENGTHS = 30, np.array([0.5, 0.15, 0.05, 0.01])
+# A descent ends when a step gains less than this share of what is left to gain.
+_LEAST_GAIN = 0.002
+# It has stalled when a true call leaves more than this share of the last one's distance from the measurement.
+_PROGRESS = 0.9
+_DIFFERENCE = 1e-4
 
 
 class Search:
-    def __init__(self, coordinates: Coordinates, objective: Objective, rng: np.random.Generator) -> None:
-        centre, widths = coordinates.region
-        normals = next(sobol_normals(rng, len(centre), _STARTS))[1]
-        self._home = objective.space.coordinates(coordinates.origin[None], objective.data.offset)
-        self.u = np.vstack([self._home, mirrored(objective.space, centre + _WIDTH * widths * normals, objective.data.offset)])
-        self._rng = rng
+    """The descents, which go on from where they were with each new emulator.
 
-    def add(self, u):
-        self.u = np.vstack([self.u, u])
+    Attributes:
+        u: (k, size) where they are. The first began at the retrieval's mode.
+    """
 
-    def advance(self, model: ReducedModel, count: int) -> Array:
-        before = model.places(self.u)
-        least = (model.profile(model.places(self._home)).residuals ** 2).sum()
-        places, stopped, fits = descend(model, before, least)
-        u = model.inside(model.profile(places).u)
-        stopped &= ~np.isnan(model.emulated.cost(u))
-        kept = model.distinct(places, np.argsort(fits), 0.02)
-        places, stopped, self.u = places[kept], stopped[kept], u[kept]
-        rows = np.flatnonzero(stopped)
-        rows = model.distinct(places, rows[np.argsort(np.vecdot(places, places)[rows])], E("NEAR", 0.3))[:count]
-        self._going = stopped
-        if 0 < len(rows) < 4:
-            more = np.resize(rows, 4 - len(rows))
-            near = places[more] + 0.1 * self._rng.standard_normal(places[more].shape)
-            return np.vstack([self.u[rows], model.inside(model.profile(near).u)])
-        return self.u[rows]
+    def __init__(self, training: Training, rng: np.random.Generator) -> None:
+        own, offset, self._training = training.coordinates, training.objective.data.offset, training
+        spread = own.region.centre + _WIDTH * own.region.widths * next(sobol_normals(rng, own.space.size, _STARTS))[1]
+        self._mode, self._modes_seen = own.space.coordinates(own.origin[None], offset), 0
+        self.u, self._distances = self._mode[:0], np.empty(0)
+        self.add(np.vstack([self._mode, mirrored(own.space, spread, offset)]))
+
+    def add(self, u: Array) -> None:
+        """Start further descents."""
+        self.u, self._distances = np.vstack([self.u, u]), np.r_[self._distances, np.full(len(u), np.inf)]
+
+    def advance(self, model: ReducedModel, most: int) -> bool:
+        """Descend, and call the model for at most so many descents that wait. Returns whether any did."""
+        places, waiting, misfits = _descend(model, model.places(self.u), self._least_misfit(model))
+        self.u = model.inside(model.profile(places).u)
+        kept = model.distinct(places, np.argsort(misfits), _SAME)
+        rows = kept[(waiting & ~np.isnan(model.emulated.cost(self.u)))[kept]]
+        rows = model.distinct(places, rows[np.argsort(np.vecdot(places, places)[rows])], _NEAR, most)
+        if len(rows):
+            kept = np.r_[kept[0], np.setdiff1d(kept[1:], rows[self._call(rows)])]
+        self.u, self._distances = self.u[kept], self._distances[kept]
+        return len(rows) > 0
+
+    def try_symmetries(self, model: ReducedModel, modes: Array) -> bool:
+        """Start descents at the likeliest images of the first of some modes, if those are more than before.
+
+        Returns whether that took calls.
+        """
+        if len(modes) <= self._modes_seen:
+            return False
+        self._modes_seen = len(modes)
+        places = model.places(np.vstack([modes[0], symmetric_images(model.emulated, modes[:1], model.importance)]))
+        u, _, residuals = model.profile(places)
+        sds = model.error_sds(u)
+        misfits = model.widened_misfits(residuals, _SAFETY * sds)
+        costs = misfits + np.log1p((_SAFETY * sds) ** 2).sum(axis=1) + np.vecdot(places, places)
+        unsettled = _unsettled(misfits, sds, self._least_misfit(model))
+        rows = model.distinct(places, np.r_[0, np.lexsort([costs, ~unsettled])], _NEAR, 1 + _IMAGES)[1:]
+        self.add(u := model.inside(u[rows]))
+        return len(self._training.call(u[unsettled[rows]])) > 0
 
     def ends(self, model: ReducedModel, count: int) -> Array:
-        costs = np.nan_to_num(model.emulated.cost(self.u), nan=np.inf)
-        return self.u[model.apart(model.places(self.u), np.isfinite(costs) / (3 + costs.argsort().argsort()), count, 0.3)]
+        """u of the best descents that lie apart."""
+        costs = model.emulated.cost(self.u)
+        return self.u[model.distinct(model.places(self.u), costs.argsort()[: np.isfinite(costs).sum()], _NEAR, count)]
+
+    def _call(self, rows: Array) -> Array:
+        """Call the model for some descents. Returns which have stalled at a worse fit than is usual in the prior."""
+        training, own = self._training, self._training.coordinates
+        measured = own.values(training.objective.data.y)
+        usual = np.median(np.linalg.norm(training.known.values[: training.first] - measured, axis=1))
+        distances = np.linalg.norm(own.values(training.call(self.u[rows])[:, : measured.size]) - measured, axis=1)
+        stalled = ~(distances < np.maximum(_PROGRESS * self._distances[rows], usual))
+        self._distances[rows] = distances
+        return stalled
+
+    def _least_misfit(self, model: ReducedModel) -> float:
+        return float(
+            np.nanmin((model.profile(model.places(np.vstack([self._mode, self.u]))).residuals ** 2).sum(axis=1))
+        )
 
 
-def descend(model: ReducedModel, places: Array, least: float):
-    places, size = places.copy(), places.shape[1]
-    rows, stopped, fits = np.arange(len(places)), np.zeros(len(places), bool), np.zeros(len(places))
-    radius = np.full(len(places), _RADIUS)
+def _unsettled(misfits: Array, sds: Array, least: float) -> Array:
+    """Whether the model might fit at places with these widened misfits (k,) and sds (k, c) of the emulator's error."""
+    return (misfits < least + _PLAUSIBLE) & (sds[:, 0] > _ACCURATE)
+
+
+def _descend(model: ReducedModel, places: Array, least: float) -> tuple[Array, Array, Array]:
+    """By Levenberg-Marquardt steps: the last places, whether each waits for a true call, and its widened misfit."""
+    (count, size), places = places.shape, places.copy()
+    rows, waiting, misfits = np.arange(count), np.zeros(count, bool), np.zeros(count)
     for step in range(_STEPS):
         here = places[rows]
-        around = model.profile((here[:, None] + 1e-4 * np.eye(size + 1, size, -1)).reshape(-1, size))
-        sds = model.error_sds(around.u[:: size + 1])
-        residuals = model.widened(around.residuals.reshape(len(rows), size + 1, -1), _SAFETY * sds)
-        residual, slopes = residuals[:, 0], (residuals[:, :1] - residuals[:, 1:]) / 1e-4
-        fits[rows] = misfit = np.vecdot(residual, residual)
-        stopped[rows] = (misfit < least + _PLAUSIBLE) & (sds[:, 0] > _UNCERTAIN)
-        values, vectors = np.linalg.eigh(np.nan_to_num(slopes @ slopes.mT) + np.eye(size))
-        pull = np.vecmat(np.matvec(slopes, residual) - here, vectors)
-        # Levenberg-Marquardt steps of several lengths.
-        lengths = _RADIUS * _DAMPINGS[:, None]
-        strength = np.zeros((len(lengths), len(rows), 1))
-        for _ in range(8):
-            damped = values.clip(1) + strength
-            parts = (pull / damped) ** 2
-            excess = (np.sqrt(parts.sum(axis=2)) / lengths - 1).clip(0)
-            strength += (excess * parts.sum(axis=2) / ((parts / damped).sum(axis=2) + 1e-300))[..., None]
-        trials = here + np.matvec(vectors, pull / (values.clip(1) + strength))
-        trials = model.places(model.inside(model.at(np.nan_to_num(trials.reshape(-1, size)))))
-        reached = model.profile(trials).residuals.reshape(len(lengths), len(rows), -1).swapaxes(0, 1)
-        trials = trials.reshape(len(lengths), -1, size).swapaxes(0, 1)
-        costs = (model.widened(reached, _SAFETY * sds) ** 2).sum(axis=2) + np.vecdot(trials, trials)
-        cost = misfit + np.vecdot(here, here)
-        going = ~(stopped[rows] & (step > 0)) & (costs.min(axis=1) < cost - 0.02 - 0.002 * (cost - least).clip(0))
+        around = model.profile((here[:, None] + _DIFFERENCE * np.eye(size + 1, size, -1)).reshape(-1, size))
+        residuals, sds = around.residuals.reshape(len(rows), size + 1, -1), model.error_sds(around.u[:: size + 1])
+        residual, slopes = residuals[:, 0], (residuals[:, :1] - residuals[:, 1:]) / _DIFFERENCE
+        misfits[rows] = model.widened_misfits(residual, _SAFETY * sds)
+        waiting[rows] = _unsettled(misfits[rows], sds, least)
+
+        trials = here[:, None] + _damped_steps(np.nan_to_num(slopes), np.matvec(slopes, residual) - here)
+        trials = model.places(model.inside(model.at(np.nan_to_num(trials).reshape(-1, size))))
+        costs = (np.square(model.profile(trials).residuals).sum(axis=1) + np.vecdot(trials, trials)).reshape(
+            len(rows), -1
+        )
+        trials, cost = trials.reshape(len(rows), -1, size), np.vecdot(residual, residual) + np.vecdot(here, here)
+        # The first step is always taken, or a descent might ask for the same call again.
+        gaining = cost - costs.min(axis=1) > _LEAST_GAIN * (10 + (cost - least).clip(0))
+        going = gaining & ~(waiting[rows] & (step > 0))
         places[rows[going]] = trials[going, costs[going].argmin(axis=1)]
         if not len(rows := rows[going]):
             break
-    return places, stopped, fits
+    return places, waiting, misfits
+
+
+def _damped_steps(slopes: Array, downhill: Array) -> Array:
+    """(k, lengths, d) Gauss-Newton steps under a standard normal prior, damped to each of `_LENGTHS` (Moré, 1978)."""
+    values, vectors = np.linalg.eigh(slopes @ slopes.mT)
+    curvature, pull = 1 + values.clip(0)[:, None], np.vecmat(downhill, vectors)[:, None]
+    for _ in range(8):
+        parts = (pull / curvature) ** 2
+        excess = (np.sqrt(parts.sum(axis=2)) / _LENGTHS - 1).clip(0)
+        curvature = curvature + (excess * parts.sum(axis=2) / ((parts / curvature).sum(axis=2) + 1e-300))[..., None]
+    return (pull / curvature) @ vectors.mT

@@ -59,8 +59,9 @@ class SharedExamination:
         unanchored = Objective(objective.problem, objective.data, EmulatedModel(own, plain))
         rivals = find_rivals(unanchored, solution, known, _SEARCH_SLACK * shared.error)[0]
         self.rivals = rivals[np.isfinite(rivals).all(axis=1)]
-        values, slopes = own.values(estimate.outputs[:, :size]), own.slopes(estimate.jacobian[..., :size])
-        self._anchored = plain.anchored(own.points(estimate.z), values, slopes[0])
+        prediction = estimate.outputs[:, :size]
+        slopes = own.slopes(estimate.jacobian[..., :size], prediction)
+        self._anchored = plain.anchored(own.points(estimate.z), own.values(prediction), slopes[0])
         self._emulated = Objective(objective.problem, objective.data, EmulatedModel(own, self._anchored))
 
     def certify(self, ess: int, seed: int) -> Certified | None:

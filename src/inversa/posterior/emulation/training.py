@@ -27,6 +27,7 @@ class Training:
     Attributes:
         known: Where the model gave a value.
         failed: (k, N) the points at which it gave none.
+        first: How many of `known` were chosen without regard to an emulator's errors.
         calls: How many were asked for since the retrieval. Those that a resumed run had already made count too.
     """
 
@@ -36,9 +37,9 @@ class Training:
         self._misfit = objective.likelihood.fit(estimate.outputs, objective.data).misfit[0]
         self._scales = estimate.outputs[:, self._size :]
         origin = np.zeros((1, len(own.origin)))
-        slopes = own.slopes(estimate.jacobian[..., : self._size])
+        slopes = own.slopes(estimate.jacobian[..., : self._size], own.prediction[None])
         self.known = TrainingSet(origin, np.zeros((1, self._size)), np.zeros(1), origin, slopes, own.prior_root)
-        self.failed, self.calls = origin[:0], 0
+        self.failed, self.calls, self.first = origin[:0], 0, 0
         given = objective.evaluator.differentiated
         self._jacobian_calls = origin.shape[1] - given + (given > 0 and not objective.problem.predict_both)
         self._called: list[tuple[Array, Array]] = []
@@ -76,7 +77,8 @@ class Training:
     def _add_jacobians(self, z: Array, outputs: Array) -> None:
         slopes = jacobian(self.objective, z, outputs)[..., : self._size]
         self.calls += len(z) * self._jacobian_calls
-        self.known = self.known.with_slopes(self.coordinates.points(z), self.coordinates.slopes(slopes))
+        own = self.coordinates
+        self.known = self.known.with_slopes(own.points(z), own.slopes(slopes, outputs[:, : self._size]))
 
     def _add(self, z: Array, outputs: Array) -> None:
         points, values = self.coordinates.points(z), self.coordinates.values(outputs[:, : self._size])
@@ -110,10 +112,11 @@ class Training:
             self._add(
                 z[rows], objective.with_scales(predictions[rows], z[rows], inputs) if varying else predictions[rows]
             )
-        for states, slopes in log.jacobians:
-            if slopes.shape[1] == states.shape[1]:
-                z = own.space.to_working(states)
-                self.known = self.known.with_slopes(own.points(z), own.slopes(own.space.by_working(z, slopes)))
+        for at, slopes in log.jacobians:
+            if slopes.shape[1] == at.shape[1]:
+                there = predictions[np.abs(at[:, None] - states).sum(axis=2).argmin(axis=1)]
+                z = own.space.to_working(at)
+                self.known = self.known.with_slopes(own.points(z), own.slopes(own.space.by_working(z, slopes), there))
 
 
 def _forward_differences(moves: Array, changes: Array) -> Array:

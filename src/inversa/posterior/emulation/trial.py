@@ -49,6 +49,9 @@ class Trial:
         starts: More points u from which to search for modes.
         budget: The most evaluations of the emulator.
         options: Of `Examination`.
+
+    Attributes:
+        modes: (j, size) u, the heaviest first.
     """
 
     def __init__(
@@ -68,8 +71,11 @@ class Trial:
         limited = emulated.with_evaluator(CallBudget(emulated.evaluator, budget, -emulated.calls))
         self.examination = Examination(limited, gaussian, **options)  # type: ignore[arg-type]
         self.sample = self.examination.sample(method, starts)
-        movable = len(self.examination.exploration.modes.costs) == 1
-        self.certificate = certificate_at(emulated, gaussian, self.sample, uncertainty, rng, movable=movable)
+        exploration = self.examination.exploration
+        self.modes = exploration.target.scores.to_u(exploration.modes.centres)
+        self.certificate = certificate_at(
+            emulated, gaussian, self.sample, uncertainty, rng, movable=len(self.modes) == 1
+        )
 
     def certified(self, effect: Effect) -> Sample:
         """The sample, with the emulator's measured error among its own."""
