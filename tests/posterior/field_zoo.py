@@ -317,7 +317,8 @@ def lognormal_profile(rng):
 
     def integrate():
         """The forward-backward algorithm on a grid."""
-        z, variance = lognormal(1, log_sd).grid(400)
+        # The grid is even in log x, so a large x needs a finer one.
+        z, variance = lognormal(1, log_sd).grid(max(400, int(80 * truth.max())))
         x, steps = np.exp(z), -((z - link * z[:, None]) ** 2) / (2 * log_sd**2 * (1 - link**2))
         own = normalised(-(((y[:size, None] - respond(x)) / level_sd[:, None]) ** 2) / 2, axis=1)
         layers = respond((x + x[:, None]) / 2)
