@@ -70,7 +70,7 @@ class SinhMap(AffineMap):
 
 class RandomWalkMetropolis:
     def __init__(self, log_density):
-        self._log_density, self._step, self.effort = log_density, StepSize(1.0, 0.4, most=10), 0.0
+        self._log_density, self._step, self.effort = log_density, StepSize(1.0, 0.4), 0.0
 
     def move(self, rng, state):
         w = state.w + self._step.value * rng.standard_normal(state.w.shape)

@@ -68,9 +68,9 @@ def following_cf(dataset: Any) -> Any:
     return dataset
 
 
-def variables(block: Block, x: Array, sd: Array, leading: tuple[str, ...] = ()) -> dict[str, Variable]:
+def variables(block: Block, x: Array, sd: Array) -> dict[str, Variable]:
     """`<name>` and `<name>_sd`, from values that have the block's `shape` or its `full_shape`."""
-    dims = _dimensions(block, leading, np.ndim(x) > len(leading) + 1)
+    dims = _dimensions(block, (), np.ndim(x) > 1)
     attrs: dict[str, Any] = unit_attrs(block.units)
     spread = {name: value for name, value in attrs.items() if name != "since"}
     if block.period:

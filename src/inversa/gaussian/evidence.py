@@ -3,6 +3,8 @@
 import numpy as np
 
 from ..arrays import Array
+from ..linalg.covariance_root import CovarianceRoot
+from ..problem.space import WhitenedSpace
 from ..sampling.truncation import log_normal_mass, truncated_moments
 from .estimate import Estimate
 from .rodgers import FactoredCovariance
@@ -22,18 +24,23 @@ def log_evidence(estimate: Estimate) -> float:
         # No method gives the mass within thousands of bounds.
         room = np.minimum(estimate.z - space.lower, space.upper - estimate.z)
         return np.nan if (room < _FAR * covariance.sd()).any() else float(total)
+    return float(total + log_share_in_bounds(space, estimate.z, covariance.root, estimate.gradient)[0])
+
+
+def log_share_in_bounds(space: WhitenedSpace, z: Array, root: CovarianceRoot, gradient: Array) -> Array:
+    """(k,) the integral within the bounds of a quadratic model about z, over that of the same Gaussian centred on z."""
     # At a bound, the peak of the quadratic model lies a Newton step beyond it.
-    pull = covariance.root.resolve(estimate.gradient[:, None])
-    peak = estimate.z[0] - space.apply_root(covariance.root.combine(pull))[0, 0]
+    pull = root.resolve(gradient[:, None])
+    peak = z - space.apply_root(root.combine(pull))[:, 0]
     low, high = space.lower - peak, space.upper - peak
-    near = np.flatnonzero(np.minimum(-low, high) < _FAR * estimate.working_sd[0])
-    cov = covariance.of(estimate.picking(near))
-    return float(total + np.sum(pull**2) / 2 + log_mass_within(cov, low[None, near], high[None, near])[0])
+    near = np.flatnonzero((np.minimum(-low, high) < _FAR * space.sds(root)).any(axis=0))
+    moves = root.resolve(space.gradient(1.0 * (near[:, None] == np.arange(z.shape[1])))[None])
+    return np.sum(pull**2, axis=(1, 2)) / 2 + _log_mass_within(moves @ moves.mT, low[:, near], high[:, near])
 
 
 @np.errstate(all="ignore")
-def log_mass_within(cov: Array, low: Array, high: Array) -> Array:
-    """(k,) log P(low < z < high) for z from N(0, cov), by conditioning on one bound after another (Mendell and Elston).
+def _log_mass_within(cov: Array, low: Array, high: Array) -> Array:
+    """(k,) log P(low < z < high) for z from N(0, cov), by conditioning on each bound in turn (Mendell and Elston).
 
     It is exact for one element or for independent ones, and stays finite far out in the tail.
     """

@@ -15,13 +15,14 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..arrays import Array
+from ..gaussian.evidence import log_share_in_bounds
+from ..linalg.covariance_root import CovarianceRoot
 from ..posterior.batched_check import costs_at
 from ..solver.linearisation import Linearisation, linearise
 from ..solver.objective import Objective
 from ..solver.status import Status
 from .arrowhead import Marginals
 from .elimination import eliminate, reported_precision
-from .evidence import log_share_in_bounds
 from .marginal import marginal_root
 from .partition import Group, Partition
 from .prior import CoupledPrior
@@ -161,7 +162,7 @@ def excess_gradients(partition: Partition, objective: Objective, request: BiasRe
     # A step that crosses a bound shows nothing.
     changes = np.where(np.isinf(costs[..., 1:]).any(axis=1), 0.0, curvature[:, 1:] - curvature[:, :1])
     if local and partition.local.space.bounded:
-        changes += _effect_of_bounds(partition, objective, point, parts.cov_root.root, steps[:, 1:])
+        changes += _effect_of_bounds(partition, objective, point, parts.cov_root, steps[:, 1:])
     return changes / lengths
 
 
@@ -174,7 +175,7 @@ def _stencil(objective: Objective, u: Array, errors: Array, signs: Array) -> Arr
 
 
 def _effect_of_bounds(
-    partition: Partition, objective: Objective, point: Linearisation, root: Array, steps: Array
+    partition: Partition, objective: Objective, point: Linearisation, root: CovarianceRoot, steps: Array
 ) -> Array:
     """(k, c + s) how much more each step raises J / 2 if the local unknowns are integrated within their bounds."""
     local, z = partition.local, objective.working(point.u)[:, partition.local.rows]

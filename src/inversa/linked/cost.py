@@ -63,19 +63,19 @@ class JointCost:
 
     Attributes:
         left_out: The soundings that are evaluated, but not counted.
-        shared_leeway: The precision with which the shared unknowns are known, for the test for outliers.
+        shared_precision: The precision with which the shared unknowns are known, for the test for outliers.
     """
 
     def __init__(self, prior: CoupledPrior, soundings: SoundingPasses) -> None:
         self._prior, self._soundings = prior, soundings
-        self.left_out, self.shared_leeway = np.zeros(soundings.count, bool), np.zeros((0, 0))
+        self.left_out, self.shared_precision = np.zeros(soundings.count, bool), np.zeros((0, 0))
         # The status of each sounding that was dropped for good, or 0, and how often each has failed.
         self._dropped, self._failures = np.zeros((2, soundings.count), np.int8)
 
     def at(self, u: Array, local: Array | None) -> Iterate:
         """The first iterate. Without `local`, each sounding's own unknowns begin at its start."""
         count, resumed = self._soundings.count, local is not None
-        self.shared_leeway = self._prior.precision(u).corner / _WIDENING**2
+        self.shared_precision = self._prior.precision(u).corner / _WIDENING**2
         if local is None:
             local = np.broadcast_to(np.nan, (count, self._prior.partition.local.size))
         return self._evaluate(u, local.__getitem__, np.full(count, not resumed), reported=False, verify=resumed)
@@ -116,7 +116,7 @@ class JointCost:
     ) -> Iterate:
         prior, chain, c = self._prior, self._prior.chain, self._prior.partition.linked.size
         counted, span = ~self.left_out & (self._dropped == 0), chain.span_precision if chain else np.zeros((0, 0))
-        outlier_prior = scipy.linalg.block_diag(span / _WIDENING**2, self.shared_leeway)
+        outlier_prior = scipy.linalg.block_diag(span / _WIDENING**2, self.shared_precision)
 
         def request(rows: Array) -> ReductionRequest:
             own = local(rows), prior.of_soundings(u, rows), unsettled[rows], counted[rows]

@@ -1,11 +1,10 @@
-"""The parts of a joint batch's evidence by Laplace's method: integrals of Gaussians over groups of unknowns."""
+"""Each sounding's part of a joint batch's evidence, by Laplace's method."""
 
 import numpy as np
 
 from ..arrays import Array
-from ..gaussian.evidence import log_mass_within
+from ..gaussian.evidence import log_share_in_bounds
 from ..linalg.covariance_root import CovarianceRoot
-from ..problem.space import WhitenedSpace
 from ..solver.linearisation import Linearisation
 from ..solver.objective import Objective
 from .partition import Partition
@@ -34,15 +33,5 @@ def local_log_volume(
         means = [None] if data.offset is None else data.offset[:, local.rows]
         total += [local.space.log_constant(mean, improper=True) for mean in means]
         z, gradient = objective.working(point.u)[:, local.rows], point.gradient[:, local.index]
-        total += log_share_in_bounds(local.space, z, cov_root.root, gradient)
+        total += log_share_in_bounds(local.space, z, cov_root, gradient)
     return total
-
-
-def log_share_in_bounds(space: WhitenedSpace, z: Array, root: Array, gradient: Array) -> Array:
-    """(k,) the integral within the bounds of a quadratic model about z, over that of the same Gaussian centred on z."""
-    bounded = np.isfinite(space.lower) | np.isfinite(space.upper)
-    pull, moves = np.matvec(root, gradient), space.apply_root(root)[..., bounded]
-    # At a bound, the peak lies a Newton step beyond it.
-    peak = z[:, bounded] - np.vecmat(pull, moves)
-    mass = log_mass_within(moves.mT @ moves, space.lower[bounded] - peak, space.upper[bounded] - peak)
-    return mass + np.vecdot(pull, pull) / 2

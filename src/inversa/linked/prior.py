@@ -3,13 +3,14 @@
 import numpy as np
 
 from ..arrays import Array
+from ..gaussian.evidence import log_share_in_bounds
 from ..gaussian.from_solver import prior_curvature
+from ..linalg.covariance_root import CovarianceRoot
 from ..problem.space import WhitenedSpace
 from ..solver.linearisation import prior_terms
 from .arrowhead import Arrowhead
 from .bounded import Bounds
 from .chain import Chain
-from .evidence import log_share_in_bounds
 from .partition import Group, Partition
 
 
@@ -23,7 +24,7 @@ class CoupledPrior:
             None for the problem's own.
 
     Attributes:
-        spring: If set, the a and b of a further cost (a · u − b)² in the shared unknowns.
+        spring: If set, the a and b of a penalty (a · u − b)², which holds one shared unknown at a value.
     """
 
     spring: tuple[Array, float] | None = None
@@ -87,22 +88,21 @@ class CoupledPrior:
             curvature[first] = prior_curvature(space, own[first]) if reported else prior_terms(space, own[first])[1]
         linked, shared = self.split(diagonal)
         sums, couplings = self.chain.precision() if self.chain else np.zeros((2, 0, 0, 0))
-        return Arrowhead(sums, couplings, np.zeros((self.nodes, c, s)), np.zeros((s, s))).plus_diagonal(
-            linked, shared[0]
-        )
+        links = Arrowhead(sums, couplings, np.zeros((self.nodes, c, s)), np.zeros((s, s)))
+        return links.plus_diagonal(linked, shared[0])
 
     def log_volume(self, u: Array, gradient: Array, precision: Arrowhead) -> float:
         """Its constant, and the integral of the Gaussian about u. The bounds of linked unknowns are left out."""
         shared, total = self.partition.shared, (self.size * np.log(2 * np.pi) - precision.log_determinant()) / 2
         if self.chain:
-            total += self.chain.log_constant() + self.chain.first.sum() * _unbounded(
-                self.partition.linked
-            ).log_constant(improper=True)
+            of_first = _unbounded(self.partition.linked).log_constant(improper=True)
+            total += self.chain.log_constant() + self.chain.first.sum() * of_first
         if shared.size:
             total += shared.space.log_constant(self.offsets[1], improper=True)
         if shared.size and shared.space.bounded:
             z = shared.space.working(self.split(u)[1], self.offsets[1])
-            total += log_share_in_bounds(shared.space, z, precision.shared_root[None], self.split(gradient)[1])[0]
+            root = CovarianceRoot(precision.shared_root[None], np.zeros((1, shared.size), bool))
+            total += log_share_in_bounds(shared.space, z, root, self.split(gradient)[1])[0]
         return float(total)
 
     def nearest_inside(self, u: Array) -> Array:

@@ -22,8 +22,8 @@ from .trust_region import TrustRegions
 
 # Distances to the mode, in posterior sds: the aim, and what will do if no step gains any more.
 _CLOSE, _CLOSE_ENOUGH = 0.005, 0.05
-# Over so many soundings the curvatures average out, and the rate of convergence is steady. The last step may then be
-# this many times that aim, if at the latest rate it leaves no more than twice the aim.
+# Over so many soundings the rate of convergence is steady, and predicts how far from the mode the next step ends. So a
+# step of up to this many times `_CLOSE` may be the last, if it is predicted to end within twice `_CLOSE`.
 _MANY, _LONGEST_LAST = 512, 60
 # A step is taken if it gains this share of what it promised.
 _LEAST_GAIN = 0.1
@@ -127,7 +127,7 @@ class Search:
             step = self._newton_step(point)
             if not np.isfinite(distance := point.precision.quadratic(step)):
                 return point, 0 * point.u, Status.STALLED
-            self._cost.shared_leeway = point.precision.shared_precision
+            self._cost.shared_precision = point.precision.shared_precision
             newton = _Newton(point.u[None], point.gradient[None], step[None], np.array([distance]))
             proposal, promised, distance = self._propose(point, newton, previous)
             arrived = self._arrived(distance, previous)
@@ -176,7 +176,7 @@ class Search:
         return bounded_step(damped, point.gradient, bounds)
 
     def _advance(self, point: Iterate, step: Array, promised: float, regions: TrustRegions) -> Iterate | None:
-        """An iterate of lower cost along this step or a shorter one, or the same one without a sounding in its way."""
+        """An iterate of lower cost along this step or a shorter one, or the same one if a sounding was dropped."""
         for trials in range(_MOST_TRIALS):
             if trials == 2 and (point.sums.moving or not point.verified):
                 # The fault may lie in the gradient, and not in the length of the step.

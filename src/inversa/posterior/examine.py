@@ -64,11 +64,10 @@ def examine(
     ess: int = thresholds.DEFAULT_ESS,
     seed: int = 0,
     quick: bool = True,
-    thorough: bool = False,
 ) -> Posterior:
     """The posterior of one sounding, given its retrieval, with no warning and no progress bar. See `Examination`."""
     gaussian = retrieval_of(objective, solution)
-    examination = Examination(objective, gaussian, ess=ess, seed=seed, quick=quick, thorough=thorough)
+    examination = Examination(objective, gaussian, ess=ess, seed=seed, quick=quick)
     return examination.conclude(examination.sample(method))
 
 

@@ -17,6 +17,7 @@ from ..sampling.truncation import log_normal_mass, truncated_normal
 _FARTHEST = 37.0
 # So that it has some curvature, an improper prior counts as a normal one this many times as wide as the mode is large.
 _FLAT_WIDTH = 1e5
+_STEP = 1e-4
 
 
 class NormalScores:
@@ -91,12 +92,12 @@ class NormalScores:
             v[:, density.span] = _score(density.distribution.cdf(z), density.distribution.sf(z))
         return np.where(self.mapped, v.clip(-_FARTHEST, np.where(self._half_line, np.inf, _FARTHEST)), v)
 
-    def slope(self, v: Array, step: float = 1e-4) -> Array:
-        """du/dv, element by element."""
+    def slope(self, v: Array) -> Array:
+        """du/dv, element by element. Central differences serve every prior alike."""
         if not self.mapped.any():
             return np.ones_like(v)
-        ahead, behind = np.split(self.to_u(np.vstack([v + step, v - step])), 2)
-        return np.where(self.mapped, (ahead - behind) / (2 * step), 1.0)
+        ahead, behind = np.split(self.to_u(np.vstack([v + _STEP, v - _STEP])), 2)
+        return np.where(self.mapped, (ahead - behind) / (2 * _STEP), 1.0)
 
     def penalty(self, v: Array) -> Array:
         """The prior's part of the cost in v. It is that in u, less twice the log of the map's determinant."""

@@ -129,7 +129,7 @@ class Posterior(Marginal):
 
     def to_xarray(self) -> Any:
         """A labelled `Dataset` of each quantity's mean, sd, draws and verdict, with the modes and the run's figures."""
-        from .dataset import to_dataset
+        from .export import to_dataset
 
         return to_dataset(self)
 

@@ -13,6 +13,8 @@ LogDensity = Callable[[Array], Array]
 
 # The share of all moves that is warm-up, and the least share of the effort that each kernel gets.
 _WARM_UP_SHARE, _LEAST_EFFORT = 0.3, 0.08
+# The leapfrog is unstable on a Gaussian beyond this step, in its sds.
+_LONGEST_STEP = 2.0
 
 
 class State(NamedTuple):
@@ -48,14 +50,14 @@ class Kernel(Protocol):
 class StepSize:
     """Tunes a step towards a mean acceptance, by Robbins-Monro updates that die away."""
 
-    def __init__(self, value: float, acceptance: float, most: float = 2.0) -> None:
-        self.value, self.acceptance, self._most, self._updates = value, acceptance, most, 0
+    def __init__(self, value: float, acceptance: float) -> None:
+        self.value, self.acceptance, self._updates = value, acceptance, 0
 
     def update(self, accepted: float) -> None:
         self._updates += 1
         # A step that nearly no chain takes may be wrong by orders of magnitude.
         rate = 2.0 if accepted < 0.02 else 4 / (self._updates + 4) ** 0.7
-        self.value = min(self.value * np.exp(rate * (accepted - self.acceptance)), self._most)
+        self.value = min(self.value * np.exp(rate * (accepted - self.acceptance)), _LONGEST_STEP)
 
     def release(self) -> None:
         """Let the step change quickly again, after the kernel has."""

@@ -24,8 +24,8 @@ from ..reduction import holding
 
 #: The number of draws at each stage, and the largest `spread` of their weights at which they are trusted.
 STAGES = (16, 0.02), (128, 0.45), (1024, 1.6), (8192, 6.0)
-# Weights that one draw in ten carries will not even out, and the samplers of `infer` do better.
-_HOPELESS = 3.0
+# At this spread one draw in ten carries the weight. More draws will not help, and the samplers of `infer` do better.
+_MOST_SPREAD = 3.0
 # The first stage is skipped within so many sds of a bound. Stopping only where its few draws miss the bound would bias
 # each site, and that adds up over a batch.
 _NEAR_BOUND = 4.0
@@ -142,7 +142,7 @@ class Tilted:
                 part = rows[first : first + together]
                 w, gaussian = _design(self._given.seeds[part], size, count)
                 yield (draws := self._weighted(part, w, gaussian, np.log(gaussian), limit))
-                hopeful[part] = (draws.spread < _HOPELESS) | (not own) | (count == STAGES[0][0])
+                hopeful[part] = (draws.spread < _MOST_SPREAD) | (not own) | (count == STAGES[0][0])
         for row in np.flatnonzero(pending).tolist() if own else ():
             if (sampled := self._sampled(row)) is not None:
                 yield sampled
@@ -163,7 +163,7 @@ class Tilted:
         coupled = rng.standard_normal((count // 2, len(partition.coupled)))
         w = np.hstack([np.concatenate([own[0::2], own[1::2]]), np.concatenate([coupled, -coupled])])[None]
         log_base = -self._log_ratio(rows, self.variant(w, 0, 0))
-        return self._weighted(rows, w, np.full((1, count), 1 / count), log_base, _HOPELESS)._replace(gaussian=None)
+        return self._weighted(rows, w, np.full((1, count), 1 / count), log_base, _MOST_SPREAD)._replace(gaussian=None)
 
     def _weighted(self, rows: Array, w: Array, gaussian: Array, log_base: Array, limit: float) -> TiltedDraws:
         logs = np.full((*w.shape[:2], *map(len, self.signs)), -np.inf)

@@ -15,7 +15,7 @@ from ...linalg.conjugate_gradients import ConjugateGradients
 from ...linalg.linear_map import batches
 from ...problem.problem import Problem
 from ...progress import Progress
-from .measurement_space import BorderedSystem
+from .measurement_space import BorderedSystem, InnerFigure
 from .system import Figure, Observations
 
 #: The variance of a derived quantity is at most this share too large.
@@ -159,17 +159,8 @@ class MatrixFreeSystem(BorderedSystem):
         sums += [np.einsum("ij,ij->j", a, b) for a, b in ((x, x), (z, z), (z, slopes), (slopes, slopes))]
         return np.array([np.vecdot(z, slopes), solved.log_determinant, solved.missed])
 
-    def inner_variance(self) -> Figure:
-        return self._figures.variance
-
-    def inner_kernel(self) -> Figure:
-        return self._figures.kernel
-
-    def inner_dofs(self) -> Figure:
-        return self._figures.dofs
-
-    def inner_log_determinant(self) -> Figure:
-        return self._figures.log_determinant
+    def inner(self, figure: InnerFigure) -> Figure:
+        return getattr(self._figures, figure)
 
 
 def _combined(bound: Array, kept: Array, missed: Array, count: int) -> Figure:

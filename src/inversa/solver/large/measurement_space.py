@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import scipy.linalg
@@ -20,6 +21,8 @@ _CANCELLED = 1e-8
 # Blocks of up to this many unknowns in all are solved for explicitly.
 _MOST_EXPLICIT = 200
 _SINGULAR = 1e-13
+
+InnerFigure = Literal["variance", "kernel", "dofs", "log_determinant"]
 
 
 class BorderedSystem(System):
@@ -42,20 +45,8 @@ class BorderedSystem(System):
         """S⁻¹ on each row, to a residual of `tolerance`, or else well enough for quantities of these variances."""
 
     @abstractmethod
-    def inner_variance(self) -> Figure:
-        """The diagonal of B − B K̃ᵀ S⁻¹ K̃ B."""
-
-    @abstractmethod
-    def inner_kernel(self) -> Figure:
-        """The diagonal of B K̃ᵀ S⁻¹ K̃."""
-
-    @abstractmethod
-    def inner_dofs(self) -> Figure:
-        """Its trace."""
-
-    @abstractmethod
-    def inner_log_determinant(self) -> Figure:
-        """log det S."""
+    def inner(self, figure: InnerFigure) -> Figure:
+        """Without the border: the diagonal of B − B K̃ᵀ S⁻¹ K̃ B, that of B K̃ᵀ S⁻¹ K̃, its trace, or log det S."""
 
     def solve(self, pull: Array, data: Array | None = None, tolerance: float | None = None) -> tuple[Array, Array]:
         moves, data = pull * self._inner, np.zeros((1, self.observations.size)) if data is None else data
@@ -101,7 +92,7 @@ class BorderedSystem(System):
         return added
 
     def sd(self) -> Figure:
-        inner, error = self.inner_variance()
+        inner, error = self.inner("variance")
         variance = inner + self._from_border[0]
         lost = np.flatnonzero((variance < _CANCELLED * self.root.sd() ** 2) & (error == 0))
         for rows in batches(len(lost), self.space.size):
@@ -111,15 +102,15 @@ class BorderedSystem(System):
         return Figure(sd, error / (2 * sd).clip(1e-300))
 
     def kernel_diagonal(self) -> Figure:
-        inner, error = self.inner_kernel()
+        inner, error = self.inner("kernel")
         return Figure(inner + self._from_border[1], error)
 
     def dofs(self) -> Figure:
-        inner, error = self.inner_dofs()
+        inner, error = self.inner("dofs")
         return Figure(inner + self._from_border[1].sum(), error)
 
     def log_determinant(self) -> Figure:
-        inner, error = self.inner_log_determinant()
+        inner, error = self.inner("log_determinant")
         return Figure(inner - (2 * np.log(self._schur[1].diagonal()).sum() if len(self._border) else 0.0), error)
 
 
@@ -154,23 +145,14 @@ class MeasurementSpaceSystem(BorderedSystem):
     def weights(self, innovations: Array, tolerance: float | None, variances: Array | None = None) -> Array:
         return scipy.linalg.cho_solve((self._lower, True), innovations.T, check_finite=False).T
 
-    def _inverse_lower(self) -> Array:
-        return scipy.linalg.lapack.dtrtri(self._lower, lower=1)[0]
-
-    def _by_part(self, method: str) -> Array:
-        values, factor = np.zeros(len(self.space.offset)), self.observations.weigh(self._inverse_lower())
+    def inner(self, figure: InnerFigure) -> Figure:
+        if figure == "log_determinant":
+            return Figure(2 * np.log(self._lower.diagonal()).sum())
+        inverse = scipy.linalg.lapack.dtrtri(self._lower, lower=1)[0]
+        if figure == "dofs":
+            return Figure(len(inverse) - np.linalg.norm(inverse) ** 2)
+        values, factor = np.zeros(len(self.space.offset)), self.observations.weigh(inverse)
+        del inverse
         for projection, rows in self._projections:
-            values[rows] = getattr(projection, method)(factor)
-        return values
-
-    def inner_variance(self) -> Figure:
-        return Figure(self.root.sd() ** 2 - self._by_part("explained"))
-
-    def inner_kernel(self) -> Figure:
-        return Figure(self._by_part("kernel_diagonal"))
-
-    def inner_dofs(self) -> Figure:
-        return Figure(len(self._lower) - np.linalg.norm(self._inverse_lower()) ** 2)
-
-    def inner_log_determinant(self) -> Figure:
-        return Figure(2 * np.log(self._lower.diagonal()).sum())
+            values[rows] = projection.kernel_diagonal(factor) if figure == "kernel" else projection.explained(factor)
+        return Figure(values if figure == "kernel" else self.root.sd() ** 2 - values)
