@@ -10,7 +10,7 @@ from ..data import axis_of, numbers, quantity_units, text_of_units, units_of
 from ..errors import InputError, UndefinedError
 from ..limits import SMALL_STATE, require_memory
 from ..linalg.linear_map import batches
-from ..problem.binding import row_of, rows_of
+from ..problem.binding import Binding, row_of, rows_of
 from ..problem.layout import Block, Layout
 from ..problem.problem import Problem
 from ..progress import Progress
@@ -61,14 +61,22 @@ def derived_values(problem: Problem, layout: Layout, x: Array, inputs: dict[str,
                     values[:, span] = together
                     continue
             with _IN_TURN:
-                for i, state in enumerate(x.copy()):
-                    try:
-                        value = binding(state, row_of(inputs, i))
-                        is_quantity = not isinstance(value, float) and quantity_units(value)
-                        values[i, span] = numbers(value, name, layout[name].units) if is_quantity else value
-                    except Exception:
-                        values[i, span] = np.nan
+                values[:, span] = _one_by_one(binding, layout[name], x.copy(), inputs)
     return values
+
+
+def _one_by_one(binding: Binding, block: Block, x: Array, inputs: dict[str, Array]) -> Array:
+    """A function at each state. It runs millions of times in a batch, so the loop does as little as it can."""
+    values = np.empty((len(x), *block.shape))
+    direct = binding.function if binding.plain and not inputs else None
+    for i, state in enumerate(x):
+        try:
+            value = direct(state) if direct else binding(state, row_of(inputs, i) if inputs else inputs)
+            is_quantity = not isinstance(value, float) and quantity_units(value)
+            values[i] = numbers(value, block.name, block.units) if is_quantity else value
+        except Exception:
+            values[i] = np.nan
+    return values.reshape(len(x), block.size)
 
 
 def derived_slopes(
