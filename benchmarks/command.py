@@ -23,9 +23,11 @@ def seconds(arguments, folder):
 def run():
     cases = {
         "importing the libraries": ["-c", LIBRARIES],
+        "`inversa --help`": ["-m", "inversa", "--help"],
         "`inversa check`": ["-m", "inversa", "check", "problem.py", "data.csv"],
         "`inversa run --method oe`": [*RUN, "--method", "oe"],
         "`inversa run`": RUN,
+        "`inversa demo`": ["-m", "inversa", "demo"],
     }
     with tempfile.TemporaryDirectory() as folder:
         seconds(["-m", "inversa", "new"], folder)

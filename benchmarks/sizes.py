@@ -2,19 +2,20 @@
 
 Seconds for each public call after a first one, on a mildly curved model with a correlated prior. "In the model" is the
 share of that time spent in the model and its Jacobian, which is the least that any library could take with as many
-calls. The commands are whole processes, start-up included, on the problem that `inversa new` writes.
+calls. Batches run on one core, at two sizes that differ tenfold.
 """
 
-import subprocess
-import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 import inversa as iv
-from benchmarks.workloads import fastest, show
+from benchmarks.workloads import show
 
 
 class Case:
@@ -104,18 +105,38 @@ def calls_on(case, folder):
     return [case.row(name, call) for name, call in calls.items()]
 
 
-def commands(folder):
-    def run(line):
-        subprocess.run([sys.executable, "-m", "inversa", *line.split()], cwd=folder, check=True, capture_output=True)
-
-    run("new")
-    lines = ["--help", "check problem.py", "run problem.py data.csv --overwrite --method oe"]
-    lines += ["run problem.py data.csv --overwrite", "demo"]
-    times = fastest({line: lambda line=line: run(line) for line in lines}, 0)
-    return [
-        {"call": f"`inversa {line}`", "problem": "", "seconds": f"{seconds:.2g}", "in the model": ""}
-        for line, seconds in times.items()
-    ]
+def batch_calls(count, folder):
+    """The calls on many soundings, in this process so that the model's time is seen."""
+    case, rng, here = Case(4, 64, kind="vectorized"), np.random.default_rng(0), {"workers": 0, "progress": False}
+    case.label += f", {count:,} soundings"
+    problem, model = case.problem.replace(derived={}), case.problem.forward.function
+    coords = {"time": pd.date_range("2025", periods=count, freq="min"), "channel": np.arange(64.0)}
+    clean = model(problem.prior.mean + rng.standard_normal((count, 4)) / 2)
+    ys = xr.DataArray(rng.normal(clean, 0.1), coords, attrs={"units": "V"})
+    in_millivolts = problem.replace(noise=iv.GaussianNoise(sd=100, units="mV", channels=coords["channel"][::-1]))
+    in_millivolts = in_millivolts.replace(forward=iv.Model(lambda x: 1e3 * model(x)[:, ::-1], vectorized=True))
+    with_offset = iv.Problem(
+        iv.Model(lambda x, offset: model(x) + offset[:, None], vectorized=True),
+        {"x": problem.prior, "offset": iv.Gaussian(0, sd=0.1)},
+        problem.noise,
+    )
+    covariances = np.eye(4) * np.linspace(0.5, 2, count)[:, None, None]
+    many, finished = partial(iv.retrieve_many, ys=ys, **here), tempfile.mkdtemp(dir=folder)
+    batch = many(problem, store=finished)
+    calls = {
+        "`retrieve_many`": lambda: many(problem),
+        "in another order and other units": lambda: many(in_millivolts),
+        "with a derived function": lambda: many(case.problem),
+        "each with its own `prior_cov`": lambda: many(problem, prior_cov=covariances),
+        "to a store": lambda: many(problem, store=tempfile.mkdtemp(dir=folder)),
+        "from a finished store": lambda: many(problem, store=finished),
+        "`shared`": lambda: many(with_offset, shared=["offset"]),
+        "`linked`": lambda: many(with_offset, linked={"offset": iv.Markov("time", length="1h")}),
+        "`infer_many`": lambda: iv.infer_many(problem, ys, **here),
+        "`average` by the hour": lambda: iv.average(batch, "x", "hour"),
+        "`write_report`": lambda: iv.write_report(Path(folder, "report.html"), batch),
+    }
+    return [case.row(name, call) for name, call in calls.items()]
 
 
 def run():
@@ -124,7 +145,8 @@ def run():
         case = Case(*arguments)
         rows.append(case.row("`retrieve`, with `sd`", lambda case=case: case.retrieve().sd))
     with tempfile.TemporaryDirectory() as folder:
-        return rows + calls_on(Case(4, 64), folder) + calls_on(Case(100, 5000), folder) + commands(folder)
+        rows += calls_on(Case(4, 64), folder) + calls_on(Case(100, 5000), folder)
+        return rows + batch_calls(2_000, folder) + batch_calls(20_000, folder)
 
 
 if __name__ == "__main__":
