@@ -15,20 +15,20 @@ from ..solver.status import Status
 from .dispatch import Done
 from .outcome import Outcome, describe
 from .scheduler import Scheduler
-from .signature import Signer
+from .signature import Signatures
 
 if TYPE_CHECKING:
     from .run import Run
 
-# An error hits every sounding if it hits the first ones, and then this many from all over the batch. If it comes
-# quickly, more rounds of them are tried.
+# The soundings in a round of canaries, the most rounds, and the seconds after which no further round is begun.
 _CANARIES, _MOST_ROUNDS, _PATIENCE_SECONDS = 24, 4, 1.0
 
 
-def unless_all_fail(run: "Run", scheduler: Scheduler, batches: Iterator[list[Done]]) -> Iterator[list[Done]]:
-    """Pass outcomes on once the model has been seen to work, and raise its error if it never does.
+def stop_if_all_fail(run: "Run", scheduler: Scheduler, batches: Iterator[list[Done]]) -> Iterator[list[Done]]:
+    """Yield the outcomes, but raise the model's error if it fails for the first soundings and for a sample of the rest.
 
-    After a failure they are held back until then, so that a mistake in the model leaves no store behind.
+    That sample is the canaries. Failures are held back until some sounding works, so that a mistake in the model
+    leaves no store behind.
     """
     held: list[Done] = []
     canaries: set[int] | None = None
@@ -79,8 +79,8 @@ def _raise_error(run: "Run", done: Done) -> None:
     raise RuntimeError(f"The model fails in its workers, though not here. {SET_UP} {note}\n{outcome.traceback}")
 
 
-def if_same_here(run: "Run", batches: Iterator[list[Done]]) -> Iterator[list[Done]]:
-    """Pass outcomes on. Once workers have imported code afresh, first call the model here at one of their modes."""
+def check_workers_agree(run: "Run", batches: Iterator[list[Done]]) -> Iterator[list[Done]]:
+    """Yield the outcomes. If workers imported code afresh, first check one of their costs in this process."""
     for finished in batches:
         if run.executor.imports_code and (done := next((done for done in finished if done.value.mode), None)):
             _require_same_cost(run, done)
@@ -94,7 +94,7 @@ def _require_same_cost(run: "Run", done: Done) -> None:
     place, z, cost = done.value.mode
     job, _, data, *_ = next(run.job.steps(run.chunk(done.rows[place : place + 1]), {}))
     results = {name: values[place : place + 1] for name, values in done.value.columns.items()}
-    found = Signer(job.problem, job.layout, data, results).compare(z[None], signed_root(np.array([[cost]])))
+    found = Signatures(job.problem, job.layout, data, results).compare(z[None], signed_root(np.array([[cost]])))
     if differs_plainly(found):
         name = run.schema.name_of(int(done.rows[place]))
         raise InputError(f"The model gives other values in a worker than here, for {name}. {SET_UP}")

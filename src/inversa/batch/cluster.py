@@ -17,13 +17,14 @@ from ..processes import WorkerDiedError
 from ..processes.executor import Task
 from ..processes.pickling import Pickled, unpickled
 
-# In a worker: a NumPy model may reuse its arrays, so the threads take turns. And the calls in progress, by name.
-_TURN = threading.Lock()
+# A NumPy model may reuse its arrays, so the threads of a worker take turns.
+_MODEL_LOCK = threading.Lock()
+# The calls in progress in a worker, by name.
 _calls: dict[str, Task] = {}
 
 
 @dataclass
-class _Sent:
+class _Submitted:
     """A task on the cluster, with the worker that it was meant for or has started on."""
 
     task: Task
@@ -43,7 +44,7 @@ class ClusterExecutor:
         # As a task's result the job is sent to each worker once, and is not lost with the last one that holds it.
         self._target = client.submit(Pickled, *target, key=f"inversa-job-{target.key}")
         self.imports_code = target.imports_code
-        self._sent: dict[str, _Sent] = {}
+        self._sent: dict[str, _Submitted] = {}
         self._slots: dict[str, int] = {}
         self._warm: set[str] = set()
         self._counted = -float("inf")
@@ -65,7 +66,7 @@ class ClusterExecutor:
         load, slots = Counter(sent.address for sent in self._sent.copy().values()), self._slots
         address = min(slots, key=lambda address: load[address] / slots[address], default=None)
         place = {"workers": address, "allow_other_workers": True} if address else {}
-        sent = self._sent[attempt.name] = _Sent(task, None, address)
+        sent = self._sent[attempt.name] = _Submitted(task, None, address)
         sent.future = self._client.submit(attempt, self._target, key=f"inversa-chunk-{uuid.uuid4().hex}", **place)
         sent.future.add_done_callback(partial(self._finished, task, attempt))
 
@@ -111,10 +112,10 @@ class ClusterExecutor:
                 free = partial(self._client.restart_workers, workers, raise_for_error=False)
             else:
                 free = partial(self._client.run, _abandon, name, workers=workers, on_error="ignore")
-            threading.Thread(target=_if_still_there, args=(free,), daemon=True).start()
+            threading.Thread(target=_ignoring_errors, args=(free,), daemon=True).start()
 
 
-def _if_still_there(request: Callable[[], Any]) -> None:
+def _ignoring_errors(request: Callable[[], Any]) -> None:
     """Make a request of a worker that may have left, or whose cluster may be closing."""
     with suppress(Exception):
         request()
@@ -132,7 +133,7 @@ class _Attempt:
 
     def __call__(self, target: Pickled) -> Any:
         job, worker = unpickled(target), distributed.get_worker()
-        with nullcontext() if self.threaded else _TURN:
+        with nullcontext() if self.threaded else _MODEL_LOCK:
             if (attempted := distributed.Event(self.name)).is_set():
                 raise WorkerDiedError
             attempted.set()

@@ -18,9 +18,10 @@ from .job import Job
 from .outcome import Outcome
 from .scheduler import TASK_SECONDS, Scheduler, SoundingGroup
 
+# How often running tasks are checked for being overdue.
 _TICK_SECONDS = 0.25
-# A sounding is named once it is this many times overdue, or is put off. The first ten are.
-_NAMED_AFTER, _MOST_NAMED = 3, 10
+# A sounding is reported as slow once it is this many times overdue or is put off, up to this many soundings.
+_REPORTED_AFTER, _MOST_REPORTED = 3, 10
 # A task is overdue after this many times the longest so far, and at least these seconds.
 _OVERDUE, _LEAST_PATIENCE = 10, 3.0
 # What a task may take while nothing is known of the model, such as how long it compiles.
@@ -43,16 +44,17 @@ class Dispatcher:
     """One pass of a function over the soundings of a scheduler.
 
     A group that kills its worker or is overdue is tried again in parts, until the sounding at fault is alone. If that
-    one is overdue it is named and may go on, unless it keeps all others waiting or reaches the `timeout`.
+    one is overdue it is reported as slow and may go on. It is stopped if it reaches the `timeout`, and is stopped and
+    put off to the end if every worker is held by such a sounding.
 
     Args:
         executor: Where the function is run.
         scheduler: What is to be done.
         submit: Starts the function on the soundings with these numbers, through `run_task`.
-        name_slow: Is told the number of an overdue sounding, and its seconds so far.
+        report_slow: Is told the number of an overdue sounding, and its seconds so far.
         timeout: The most seconds for one sounding.
         compiles: Whether the model is compiled, for which a task gets more time.
-        waits: Whether every sounding is needed. If not, one is given up when it would be named.
+        waits: Whether every sounding is needed. If not, one is given up in place of being reported.
     """
 
     def __init__(
@@ -60,28 +62,28 @@ class Dispatcher:
         executor: Executor,
         scheduler: Scheduler,
         submit: Callable[[Array], Task],
-        name_slow: Callable[[int, float], None],
+        report_slow: Callable[[int, float], None],
         timeout: float = math.inf,
         compiles: bool = False,
         waits: bool = True,
     ) -> None:
-        self._executor, self._scheduler, self._submit, self._name_slow = executor, scheduler, submit, name_slow
+        self._executor, self._scheduler, self._submit, self._on_slow = executor, scheduler, submit, report_slow
         self._timeout, self._compiles, self._waits = timeout, compiles, waits
         self._running: dict[Task, SoundingGroup] = {}
-        self._named: set[int] = set()
+        self._reported: set[int] = set()
         self._longest = self._longest_first = 0.0
         self._last_done, self._backoff = time.monotonic(), 1.0
-        self._opening: set[Task] = set()
+        self._first_tasks: set[Task] = set()
 
     def __iter__(self) -> Iterator[list[Done]]:
-        """Yields what has finished, at least every tick."""
+        """Yields the groups that have finished. The list may be empty, so that the caller can show progress."""
         while self._scheduler or self._running:
-            self._hand_out()
+            self._submit_more()
             wait(self._running, _TICK_SECONDS, FIRST_COMPLETED)
             finished = [task for task in self._running if task.done()]
-            yield [*(done for task in finished for done in self._take_back(task)), *self._stop_overdue()]
+            yield [*(done for task in finished for done in self._collect(task)), *self._stop_overdue()]
 
-    def _hand_out(self) -> None:
+    def _submit_more(self) -> None:
         # With a second task queued for each, no worker waits while results are stored.
         workers, scheduler = self._executor.workers(), self._scheduler
         backlog = scheduler.worth_queueing(self._executor.backlog_seconds * workers)
@@ -92,11 +94,11 @@ class Dispatcher:
         ):
             group = scheduler.take(workers)
             self._running[task := self._submit(group.rows)] = group
-            if len(self._opening) < max(workers, 1):
-                self._opening.add(task)
+            if len(self._first_tasks) < max(workers, 1):
+                self._first_tasks.add(task)
             queued += len(group.rows)
 
-    def _take_back(self, task: Task) -> Iterator[Done]:
+    def _collect(self, task: Task) -> Iterator[Done]:
         group, self._last_done = self._running.pop(task), time.monotonic()
         self._backoff = 1.0
         try:
@@ -125,25 +127,25 @@ class Dispatcher:
             if len(group.rows) > 1:
                 if age > min(patience, limit + 4 * TASK_SECONDS):
                     self._scheduler.retry(self._stop(task))
-            elif age > limit or (not self._waits and self._typical and age > _NAMED_AFTER * patience):
+            elif age > limit or (not self._waits and self._typical and age > _REPORTED_AFTER * patience):
                 yield Done(self._stop(task).rows, Status.TIMED_OUT)
             elif age > patience:
-                if age > (_NAMED_AFTER if self._typical else _FIRST_BACKOFF) * patience:
-                    self._name(task, age)
+                if age > (_REPORTED_AFTER if self._typical else _FIRST_BACKOFF) * patience:
+                    self._report(task, age)
                 if math.isinf(limit) and min(age, now - self._last_done) > patience * self._backoff:
                     blocking.append(task)
         others_wait = self._scheduler or any(task.started is None for task in self._running)
         if blocking and len(blocking) == len(ages) and others_wait:
             youngest = min(blocking, key=ages.__getitem__)
             if self._typical:
-                self._name(youngest, ages[youngest])
+                self._report(youngest, ages[youngest])
             self._scheduler.put_off(self._stop(youngest))
             self._backoff *= _BACKOFF if self._typical else _FIRST_BACKOFF
 
-    def _name(self, task: Task, age: float) -> None:
-        if (row := int(self._running[task].rows[0])) not in self._named and len(self._named) < _MOST_NAMED:
-            self._named.add(row)
-            self._name_slow(row, age)
+    def _report(self, task: Task, age: float) -> None:
+        if (row := int(self._running[task].rows[0])) not in self._reported and len(self._reported) < _MOST_REPORTED:
+            self._reported.add(row)
+            self._on_slow(row, age)
 
     @property
     def _typical(self) -> float:
@@ -156,7 +158,7 @@ class Dispatcher:
         return (max(_OVERDUE * typical, _LEAST_PATIENCE) if typical else _FIRST_PATIENCE) + self._warm_up(task)
 
     def _is_first(self, task: Task) -> bool:
-        return task.first or task in self._opening
+        return task.first or task in self._first_tasks
 
     def _warm_up(self, task: Task) -> float:
         """The seconds that a worker's first task may need for the model to load, or any task to compile more of it."""

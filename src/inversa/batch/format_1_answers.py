@@ -8,7 +8,7 @@ from ..problem.chunk import Chunk, prepare
 from ..solver.solve import solve
 from ..store.schema import Columns
 from .job import Job
-from .signature import PROJECTIONS, SIGNATURE, STATE, Signer
+from .signature import PROJECTIONS, SIGNATURE, STATE, Signatures
 
 
 def holds_modes(job: Job) -> bool:
@@ -25,7 +25,7 @@ def compare_answers(job: Job, chunk: Chunk, stored: Columns) -> tuple[Discrepanc
     if not len(rows):
         return found, record
     stored = {name: values[rows] for name, values in stored.items()}
-    signer, space, n = Signer(job.problem, job.layout, data, stored), job.problem.space, job.problem.state.size
+    signatures, space, n = Signatures(job.problem, job.layout, data, stored), job.problem.space, job.problem.state.size
     values, sd = (np.column_stack([stored[block.name + suffix] for block in job.layout]) for suffix in ("", "_sd"))
 
     # The stored values are the mode, or a start that is near it.
@@ -35,17 +35,17 @@ def compare_answers(job: Job, chunk: Chunk, stored: Columns) -> tuple[Discrepanc
     if not holds_modes(job):
         sampled = "gaussian_ok" in stored
         starts = starts if sampled else space.nearest_inside(space.coordinates(z, data.offset), data.offset)
-        z = signer.objective.working(solve(signer.objective, starts).point.u)
+        z = signatures.objective.working(solve(signatures.objective, starts).point.u)
         # The mean of a posterior that passed as Gaussian lies within one sd of the mode. Another may lie anywhere.
         weight = PLAIN * stored["gaussian_ok"] if sampled else 1.0
         moved = weight * np.nan_to_num(np.abs(space.natural(z) - x)[:, :n] / sd[:, :n]).max(axis=1)
     elif job.problem.derive:
-        recorded = np.hstack([recorded, signer.of_derived(values[:, n:], slice(None))])
+        recorded = np.hstack([recorded, signatures.of_derived(values[:, n:], slice(None))])
 
     def evaluate(some: Array) -> Array:
-        signature = record[SIGNATURE][rows[some]] = signer.at(z, some)
+        signature = record[SIGNATURE][rows[some]] = signatures.at(z, some)
         return np.delete(signature, PROJECTIONS, axis=1)[:, : recorded.shape[1]]
 
-    change, found.scatter[rows] = discrepancy(recorded, evaluate, signer.magnitude())
+    change, found.scatter[rows] = discrepancy(recorded, evaluate, signatures.magnitude())
     found.change[rows], record[STATE][rows] = np.maximum(change, moved), z
     return found, record

@@ -69,7 +69,7 @@ class SoundingGrid:
         return given
 
     def _by_name(self, given: Labelled, names: list[str | None]) -> Labelled:
-        """Its dimensions may come in any order, and need not include all of the grid's."""
+        """`place` for named dimensions, which may come in any order and need not include all of the grid's."""
         for axis in given.axes:
             if axis.name in self.sizes and axis.size != (size := self.sizes[axis.name]):
                 raise InputError(f"{given.what} has {axis.size} values along {axis.name!r}, but `ys` has {size}.")
@@ -89,26 +89,26 @@ class SoundingGrid:
 def measurements_in(ys: Any) -> Any:
     """The one variable of a file or a dataset, several files end to end, or anything else as it is."""
     if isinstance(ys, list | tuple) and ys and all(isinstance(path, str | os.PathLike) for path in ys):
-        return _end_to_end([measurements_in(path) for path in ys])
+        return _concatenated([measurements_in(path) for path in ys])
     if isinstance(ys, str | os.PathLike):
         # xarray closes the file when the last array from it is gone.
         variables = open_variables(Path(ys).expanduser(), ExitStack())
         labelling = {n for v in variables.values() for n in (*v.dims, *v.encoding.get("coordinates", "").split())}
         names = [name for name in variables if name.rpartition("/")[2] not in labelling]
-        array = with_coordinates(variables, _only(names))
+        array = with_coordinates(variables, _only_variable(names))
         # A file that names no dimensions is taken as a NumPy array is.
-        usual = [*_usual_names(array.ndim - 1 or 1), "dim_0"]
+        usual = [*_default_dimensions(array.ndim - 1 or 1), "dim_0"]
         return array.rename(
             {old: new for old, new in zip(array.dims, usual, strict=False) if str(old).startswith("axis_")}
         )
-    return ys[_only(list(ys.data_vars))] if isinstance(ys, xr.Dataset) else ys
+    return ys[_only_variable(list(ys.data_vars))] if isinstance(ys, xr.Dataset) else ys
 
 
-def _usual_names(count: int) -> list[str]:
+def _default_dimensions(count: int) -> list[str]:
     return ["sounding"] if count == 1 else [f"sounding_{i}" for i in range(count)]
 
 
-def _only(names: list[Any]) -> Any:
+def _only_variable(names: list[Any]) -> Any:
     if len(names) != 1:
         raise InputError(
             f"`ys` holds the variables {listed(names) or 'none'}. Give the one with the measurements, "
@@ -117,7 +117,7 @@ def _only(names: list[Any]) -> Any:
     return names[0]
 
 
-def _end_to_end(parts: list[xr.DataArray]) -> xr.DataArray:
+def _concatenated(parts: list[xr.DataArray]) -> xr.DataArray:
     first = parts[0]
     if odd := [part for part in parts if set(part.dims) != set(first.dims)]:
         raise InputError(f"The files in `ys` have the dimensions {first.dims} and {odd[0].dims}. Give like files.")
@@ -170,7 +170,7 @@ def grid_of(ys: Any, given: Labelled, channels: list[int]) -> tuple[SoundingGrid
         else:
             coords = xr.Coordinates({names[0]: ys.index.rename(names[0])})
     else:
-        names = _usual_names(len(lead))
+        names = _default_dimensions(len(lead))
     grid = SoundingGrid(
         {name: given.axes[at].size for name, at in zip(names, lead, strict=True)},
         _storable(coords),
@@ -201,7 +201,7 @@ def _is_cftime(values: Array) -> bool:
 
 
 def _typed(values: Array) -> Array:
-    """Numbers and dates as such, and all else as text."""
+    """An array of objects as numbers or dates if they all are, and otherwise as text."""
     kind = pd.api.types.infer_dtype(values.ravel())
     if kind in ("date", "datetime"):
         return values.astype("datetime64[ns]")

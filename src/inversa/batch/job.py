@@ -1,4 +1,4 @@
-"""The work on a run of soundings, wherever it is done. Worker processes import this, so it stays light."""
+"""What is computed for a chunk of soundings, in whichever process. Worker processes import this, so it stays light."""
 
 import copy
 from abc import ABC, abstractmethod

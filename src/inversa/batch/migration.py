@@ -18,7 +18,7 @@ from ..solver.status import Status
 from ..store.batches import BatchStore
 from .format_1_answers import compare_answers, holds_modes
 from .kept import always_kept
-from .resume import OtherRunError, compared, doubtful, reopen
+from .resume import OtherRunError, compare_in_workers, reopen, rows_to_redo
 
 if TYPE_CHECKING:
     from .run import Run
@@ -35,7 +35,7 @@ def migrate(run: "Run", store: BatchStore) -> Array:
     found = Discrepancy.filled(schema.count, 0.0)
     records = []
 
-    for rows, value in compared(run, store, compare_answers, np.flatnonzero(answered), names):
+    for rows, value in compare_in_workers(run, store, compare_answers, np.flatnonzero(answered), names):
         if isinstance(value, Status):
             found.change[rows] = np.inf
         else:
@@ -45,7 +45,7 @@ def migrate(run: "Run", store: BatchStore) -> Array:
     if sampled:
         # Such a sounding may have several modes, and today's solver may reach another. It is done again.
         found.change[differs & ~store.read("gaussian_ok")] = np.nan
-    again = doubtful(run, store, found, answered, differs, ", data, prior or noise") | ~answered
+    again = rows_to_redo(run, store, found, answered, differs, ", data, prior or noise") | ~answered
 
     store.extend()
     for rows, record in records:

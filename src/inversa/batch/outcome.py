@@ -1,4 +1,4 @@
-"""What a job found for some soundings, and how that becomes the rows of a batch."""
+"""The results of a job for some soundings, and how they become rows of the batch."""
 
 import traceback
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from ..arrays import Array, as_slice
 from ..problem.likelihood import Measurements
 from ..solver.status import Status, has_answer
 from ..store.schema import Columns
-from .signature import STATE, Signer
+from .signature import STATE, Signatures
 
 if TYPE_CHECKING:
     from .job import Job
@@ -71,18 +71,18 @@ def record(outcome: Outcome, job: "Job", rows: Array, answer: Answer, data: Meas
     for name, values in answer.columns.items():
         columns[name][:] = values
     columns["converged"][:] = columns["status"] == Status.CONVERGED
-    _note(outcome, job, rows, columns, answer, data, strict)
+    _add_reasons(outcome, job, rows, columns, answer, data, strict)
     if "last_state" in columns and np.isnan(columns["last_state"]).all():
         columns["last_state"][:] = np.column_stack([columns[block.name] for block in job.problem.state])
     _keep_only_answers(job, columns)
     if STATE in columns and answer.u is not None:
-        _sign(job, columns, answer, data)
+        _add_signatures(job, columns, answer, data)
     if place is rows:
         for name, values in columns.items():
             outcome.columns[name][rows] = values
 
 
-def _note(
+def _add_reasons(
     outcome: Outcome, job: "Job", rows: Array, columns: Columns, answer: Answer, data: Measurements, strict: bool
 ) -> None:
     """Add the reasons, the errors and one mode to an outcome."""
@@ -115,7 +115,7 @@ def _keep_only_answers(job: "Job", columns: Columns) -> None:
                 columns[name][without_mode if name in _OF_THE_MODE else unanswered] = column.fill
 
 
-def _sign(job: "Job", columns: Columns, answer: Answer, data: Measurements) -> None:
+def _add_signatures(job: "Job", columns: Columns, answer: Answer, data: Measurements) -> None:
     """Record signatures. A sounding that an exception left without an answer gets none, so it is tried again."""
     assert answer.u is not None
     done = answered(columns)
@@ -125,8 +125,8 @@ def _sign(job: "Job", columns: Columns, answer: Answer, data: Measurements) -> N
         return
     some = slice(None) if len(rows) == len(done) else rows
     step = None if answer.step is None else np.where(done[some, None], answer.step[some], 0.0)
-    signer = Signer(job.problem, job.layout, data.take(some), {name: v[some] for name, v in columns.items()})
-    for name, values in signer.record(answer.u[some], step).items():
+    signatures = Signatures(job.problem, job.layout, data.take(some), {name: v[some] for name, v in columns.items()})
+    for name, values in signatures.record(answer.u[some], step).items():
         columns[name][some] = values
 
 

@@ -75,20 +75,21 @@ def left_to_do(run: "Run", store: BatchStore, recheck: int | None) -> Array:
     chosen = np.flatnonzero(answered) if recheck is None else spread(np.flatnonzero(answered), recheck)[:recheck]
     names = [STATE, SIGNATURE, *derived_names(run.job.problem)]
     found = Discrepancy.filled(len(status), 0.0)
-    for rows, value in compared(run, store, compare_signatures, np.union1d(chosen, np.flatnonzero(unanswered)), names):
+    checked = np.union1d(chosen, np.flatnonzero(unanswered))
+    for rows, value in compare_in_workers(run, store, compare_signatures, checked, names):
         found.change[rows], found.scatter[rows] = (np.inf, np.nan) if isinstance(value, Status) else value
     differs = changed(found)
     if np.count_nonzero(slight := differs & (found.change < PLAIN)) <= _MOST_SLIGHT:
         found.change[slight] = np.nan
-    again = doubtful(run, store, found, answered, differs)
+    again = rows_to_redo(run, store, found, answered, differs)
     reopen(run.job, store, np.flatnonzero(again))
     return np.flatnonzero(again | (np.isin(status, (Status.PENDING, *RETRIED)) & ~answered))
 
 
-def compared(
+def compare_in_workers(
     run: "Run", store: BatchStore, compare: Callable[..., Any], rows: Array, names: list[str]
 ) -> Iterator[Done]:
-    """`compare(job, chunk, variables)` for some soundings, with these variables of the store."""
+    """Run `compare(job, chunk, variables)` on groups of these soundings, with the stored variables of these names."""
 
     def stored(rows: Array) -> tuple[Columns]:
         return ({name: store.read(name, rows) for name in names},)
@@ -96,19 +97,22 @@ def compared(
     return run.map(compare, rows, stored, title="checking the store")
 
 
-def doubtful(
+def rows_to_redo(
     run: "Run", store: BatchStore, found: Discrepancy, answered: Array, differs: Array, part: str = ""
 ) -> Array:
-    """Which soundings must be done again. If answers have changed, the store is refused instead."""
+    """A mask of the soundings to do again. `OtherRunError` is raised if the model has changed for answered ones.
+
+    `part` names what else may have changed, for the message.
+    """
     if (other := np.flatnonzero(differs & answered & np.isfinite(found.change))).size:
-        raise OtherRunError(store.path, f"model{part}, which gives other values for {_some(run.schema, other)}")
+        raise OtherRunError(store.path, f"model{part}, which gives other values for {_named(run.schema, other)}")
     failing = np.flatnonzero(answered & np.isinf(found.change))
     if len(failing) > _MOST_UNCONFIRMED * np.count_nonzero(answered):
-        raise OtherRunError(store.path, f"model, which now fails for {_some(run.schema, failing)}")
+        raise OtherRunError(store.path, f"model, which now fails for {_named(run.schema, failing)}")
     return differs | np.isnan(found.change)
 
 
-def _some(schema: Schema, rows: Array) -> str:
+def _named(schema: Schema, rows: Array) -> str:
     first = schema.name_of(int(rows[0]))
     return first if len(rows) == 1 else f"{first} and {counted(len(rows) - 1, 'other')}"
 

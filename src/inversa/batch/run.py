@@ -25,7 +25,7 @@ from ..progress import Progress
 from ..solver.status import Status
 from ..store.batches import BatchStore
 from ..store.schema import Columns
-from .canaries import if_same_here, unless_all_fail
+from .canaries import check_workers_agree, stop_if_all_fail
 from .counts import summary_of, warn_of_failures
 from .dataset import schema_of, with_reasons
 from .dispatch import Dispatcher, Done, run_task
@@ -196,13 +196,13 @@ class Run:
     ) -> Dispatcher:
         timeout = self.options.timeout
 
-        def name_slow(row: int, seconds: float) -> None:
+        def report_slow(row: int, seconds: float) -> None:
             self._slow.append(name := self.schema.name_of(row))
             remedy = "" if timeout else " If it hangs, stop the run and give a `timeout`."
             progress.say(f"The model is still at work on {name} after {seconds:.0f} s.{remedy}")
 
         compiles = self.job.problem.forward.backend == "jax"
-        return Dispatcher(self.executor, scheduler, submit, name_slow, timeout or math.inf, compiles, waits)
+        return Dispatcher(self.executor, scheduler, submit, report_slow, timeout or math.inf, compiles, waits)
 
     def _solve(self) -> None:
         job, sink, count = self.job, self.sink, self.schema.count
@@ -216,9 +216,9 @@ class Run:
         with Progress(job.title, "soundings", count, done=done, show=self.options.progress) as progress:
             scheduler = self._scheduler(self.rows)
             batches = (list(map(self._as_outcome, each)) for each in self._dispatch(scheduler, submit, progress))
-            checked = if_same_here(self, batches)
+            checked = check_workers_agree(self, batches)
             if not self.confirmed:
-                checked = unless_all_fail(self, scheduler, checked)
+                checked = stop_if_all_fail(self, scheduler, checked)
             for finished in checked:
                 if finished and not described:
                     sink.describe(job.attrs, job.shared)

@@ -47,7 +47,7 @@ def derived_names(problem: Problem) -> list[str]:
     return [name + suffix for name in problem.derive for suffix in ("", "_sd")]
 
 
-class Signer:
+class Signatures:
     """The signatures of some soundings under today's model.
 
     Args:
@@ -97,7 +97,7 @@ class Signer:
 
     @np.errstate(all="ignore")
     def of_derived(self, values: Array, rows: Any) -> Array:
-        """A column for each derived quantity, from their values side by side."""
+        """The signature's columns for the derived quantities: one projection of each, in units of its sd."""
         parts, first = [], self.objective.problem.state.size
         for name in self.objective.problem.derive:
             span = self._layout[name].span
@@ -120,8 +120,8 @@ def compare_signatures(job: "Job", chunk: Chunk, stored: Columns) -> Discrepancy
         recorded = np.flatnonzero(np.isfinite(stored[STATE][usable, 0]))
         if len(rows := usable[recorded]):
             own = {name: values[rows] for name, values in stored.items()}
-            signer = Signer(same_prior.problem, job.layout, data.take(recorded), own)
-            change, found.scatter[rows] = signer.compare(own[STATE], own[SIGNATURE])
+            signatures = Signatures(same_prior.problem, job.layout, data.take(recorded), own)
+            change, found.scatter[rows] = signatures.compare(own[STATE], own[SIGNATURE])
             found.change[rows] = np.where(np.isinf(change) & np.isnan(own[SIGNATURE]).any(axis=1), np.nan, change)
     return found
 

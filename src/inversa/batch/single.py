@@ -47,7 +47,7 @@ def solve_alone(
     If the store already holds the sounding, `find` is not called and there is no result.
     """
     soundings = Soundings(problem, ys, inputs)
-    kind = _SolvedAlone if sampling is None else _SampledAlone
+    kind = _PresolvedRetrieval if sampling is None else _PresolvedInference
     problem = soundings.problem
     job = kind(problem, layout_of(problem, soundings), soundings.channels, keep, sampling or {})
     job.find = find
@@ -71,8 +71,8 @@ def retrieve_with_checkpoint(problem: Problem, y: Any, inputs: Any, checkpoint: 
     return result
 
 
-class _Alone(Job):
-    """A job that has its one answer before the workers start."""
+class _PresolvedJob(Job):
+    """A job whose one sounding is solved by `find` in the calling process, so that only its record remains to do."""
 
     find: Callable[[], Retrieval | Posterior]
     result: Retrieval | Posterior | None = None
@@ -88,11 +88,11 @@ class _Alone(Job):
         return {name: value for name, value in vars(self).items() if name != "find"}
 
 
-class _SolvedAlone(_Alone, RetrievalJob):
+class _PresolvedRetrieval(_PresolvedJob, RetrievalJob):
     pass
 
 
-class _SampledAlone(_Alone, InferenceJob):
+class _PresolvedInference(_PresolvedJob, InferenceJob):
     pass
 
 

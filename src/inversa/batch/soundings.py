@@ -147,7 +147,10 @@ def _rows(values: Labelled, start: int, stop: int) -> Array:
 
 
 def _rank_of_prediction(problem: Problem, ys: Any, given: Labelled, inputs: dict[str, Labelled]) -> int | None:
-    """If only the model can tell a series of images from an image of spectra, it is tried on the first sounding."""
+    """The number of dimensions of the model's output, from one call, or None where it is not needed or not found.
+
+    It tells a series of images from an image of spectra, where neither the noise nor the names of `ys` do.
+    """
     named = "channel" in (axis.name for axis in given.axes)
     if problem.noise.size is not None or named or not all(given.shape):
         return None

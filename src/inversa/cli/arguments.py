@@ -3,8 +3,9 @@
 import argparse
 from collections.abc import Callable
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from .console import Exit
 
@@ -16,14 +17,6 @@ class _Parser(argparse.ArgumentParser):
         self.exit(Exit.BAD_INPUT, f"{self.prog}: error: {message}. See `{self.prog} --help`.\n")
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
-        from importlib.metadata import version
-
-        print("inversa", version("inversa"))
-        parser.exit()
-
-
 def parser() -> argparse.ArgumentParser:
     """The parser of the whole command."""
     root = _Parser(
@@ -33,7 +26,7 @@ def parser() -> argparse.ArgumentParser:
         epilog="exit codes: 0 success, 1 some retrievals or checks failed, 2 bad input, 3 a fault of the system or of "
         "inversa, 130 interrupted",
     )
-    root.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    root.add_argument("--version", action="version", version=f"inversa {version('inversa')}")
     root.set_defaults(json=False)
     commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (summary, add_arguments) in _COMMANDS.items():

@@ -97,7 +97,7 @@ class ProblemCheck:
         self.centre = space.state(space.centre[None])[0]
 
     def findings(self) -> Iterator[Finding]:
-        """They stop at a failure that leaves nothing more to try."""
+        """The findings in order. They stop at a failure that leaves nothing more to try."""
         if self.data is not None:
             size = f"{counted(len(self.data), 'sounding')} of {counted(self.size, 'channel')}."
             yield Finding("ok", "data", "\n".join([size, *self._notes]))

@@ -22,7 +22,7 @@ _WORTH_KEEPING_SECONDS = 10.0
 
 
 class Folder:
-    """While it is entered, no other run can use it.
+    """The output folder of a run, as a context that locks out other runs.
 
     Work in progress is kept in a subfolder, as the store of a batch. Finished results are made into such a store again,
     so whether they belong to this run, and what is left to do, is decided as for any store.
@@ -34,7 +34,7 @@ class Folder:
 
     Attributes:
         store: Where a batch keeps its progress.
-        posterior: Where format 1 kept that of a single sounding.
+        posterior: Where format 1 kept the progress of a single sounding.
         restored: Whether the store was made from finished results.
     """
 
@@ -97,7 +97,7 @@ class Folder:
         return self._unfinished / f"{name}.checkpoint"
 
     def checkpoints(self) -> set[Path]:
-        """What such runs have left."""
+        """The checkpoints that runs of a single sounding have left."""
         return {*self._unfinished.glob("*.checkpoint"), *self._unfinished.glob(self.posterior.name)}
 
     def _has_results(self) -> bool:

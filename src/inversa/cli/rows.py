@@ -13,7 +13,7 @@ import xarray as xr
 
 from ..arrays import Array
 from ..atomic import replacing
-from ..problem.layout import Block
+from ..batch.reader import FlatBatch
 from .data.times import WRITTEN_AS
 
 _VALUES_AT_ONCE = 2**20
@@ -51,7 +51,7 @@ def write_csv(results: xr.Dataset, path: Path) -> None:
         for number, part in enumerate(_parts(results)):
             headings, columns = [], []
             for name, values in part.items():
-                headings += _elements(results, name) if values.ndim > 1 else [name]
+                headings += FlatBatch(results).block(name).elements if values.ndim > 1 else [name]
                 columns += [_escaped(column) for column in values.reshape(len(values), -1).T]
             header = False if number else _escaped(np.array(headings, object)).tolist()
             pd.DataFrame(dict(enumerate(columns))).to_csv(stream, header=header, index=False, lineterminator="\r\n")
@@ -66,7 +66,7 @@ def write_json(results: xr.Dataset, stream: TextIO) -> None:
 
 
 def _parts(results: xr.Dataset) -> Iterator[dict[str, Array]]:
-    """Runs of soundings, with one leading axis. What says which sounding it is comes first. Matrices are left out."""
+    """The results in slices of soundings, each with one leading axis: labels, then scalars and vectors."""
     leading = dict(results["status"].sizes)
     first, *inner = leading
     labels = {d: results[d].variable for d in leading}
@@ -98,12 +98,6 @@ def _plain(values: Array, attrs: dict[Any, Any]) -> Array:
         texts[times.isna()] = None
         return texts
     return np.vectorize(str, [object])(values)
-
-
-def _elements(results: xr.Dataset, name: str) -> list[str]:
-    dimension = results[name].dims[-1]
-    labels = results[dimension].values if dimension in results.coords else None
-    return Block(name, (results.sizes[dimension],), coords=labels).elements
 
 
 def _escaped(column: Array) -> Any:

@@ -7,10 +7,9 @@ from contextlib import ExitStack
 from typing import TextIO
 
 import numpy as np
-import xarray as xr
 
 from ..arrays import Array
-from ..display import MOST_ROWS, counted, listed, plus_minus
+from ..display import MOST_ROWS, counted, listed
 from ..errors import InversaWarning
 from ..linked.errors import bias_finding
 from ..plot.soundings import POOR, Batch
@@ -18,7 +17,7 @@ from ..report import write_report
 from .console import Exit, tell
 from .data import Contents, Request, read_data
 from .folder import Folder
-from .problem_file import ProblemFile, loaded
+from .problem_file import loaded
 from .rows import carrying, write_csv, write_json
 from .work import Work
 
@@ -58,23 +57,13 @@ def main(options: Namespace, out: TextIO) -> Exit:
             if finding := bias_finding(results):
                 tell(finding)
         else:
-            lines = [results.attrs["summary"], *_shared_values(results, file)] if single is None else [f"{single}\n"]
+            shared = [f"Shared: {name} = {value} {units}".rstrip() for name, value, units in batch.shared_values()]
+            lines = [results.attrs["summary"], *shared[:MOST_ROWS]] if single is None else [f"{single}\n"]
             print(*lines, sep="\n", file=out, flush=True)
         if single is None or options.json:
             _tell_troubles(batch, data)
         tell(f"The results are in {folder.netcdf} and {folder.csv}, and the report is {folder.report}.")
         return Exit.OK if batch.answered.all() else Exit.FAILED
-
-
-def _shared_values(results: xr.Dataset, file: ProblemFile) -> list[str]:
-    """A line for each of the first few elements that all soundings share."""
-    lines = []
-    for block in (file.problem.unknowns[name] for name in file.shared):
-        values = zip(
-            block.elements, results[block.name].values.flat, results[f"{block.name}_sd"].values.flat, strict=True
-        )
-        lines += [f"Shared: {name} = {plus_minus(x, sd)} {block.units or ''}".rstrip() for name, x, sd in values]
-    return lines[:MOST_ROWS]
 
 
 def _tell_troubles(batch: Batch, data: Contents) -> None:

@@ -1,10 +1,10 @@
 """The one way in for users' values: settles their numbers, mask, labels and units, whatever holds them."""
 
-from .array import Box, Labelled, Units
+from .array import Labelled, Units
 from .containers import column_names, is_array, joined, labelled, plain, stacked
 from .form import Form
 from .labels import Axis, as_labels, is_count, matches, number_in, order, shown, split_heading
-from .units import conversion, convertible, quantity_units, text_of_units
+from .units import conversion, quantity_units, text_of_units
 from .values import (
     axes_of,
     axis_of,
@@ -22,7 +22,6 @@ from .values import (
 
 __all__ = [
     "Axis",
-    "Box",
     "Form",
     "Labelled",
     "Units",
@@ -32,7 +31,6 @@ __all__ = [
     "axis_units",
     "column_names",
     "conversion",
-    "convertible",
     "dimension_of",
     "frozen",
     "is_array",

@@ -20,7 +20,7 @@ _WHOLE = slice(None)
 
 
 class Labelled(NamedTuple):
-    """What is left of a user's array once its library is stripped off. Each method gives a new one, and reads nothing.
+    """A user's array, whatever library it came from. Each method gives a new one, and only `read` reads values.
 
     Attributes:
         what: Its name in messages.
@@ -105,6 +105,12 @@ class Labelled(NamedTuple):
         for at, axis in enumerate(wanted, self.lead):
             given = given.taken(at, given.axes[at].order_for(axis, self.what))
         return given
+
+    def square(self, wanted: Axis) -> "Labelled":
+        """A matrix with its rows and columns in the order of `wanted`. Columns without labels follow the rows."""
+        rows, columns = self.own_axes
+        by_rows = self.taken(self.lead, rows.order_for(wanted, self.what))
+        return by_rows.taken(self.lead + 1, (rows if columns.labels is None else columns).order_for(wanted, self.what))
 
     def _likeness(self, turn: Sequence[int], wanted: Sequence[Axis]) -> int:
         pairs = [(self.axes[at], axis) for at, axis in zip(turn, wanted, strict=True)]

@@ -13,7 +13,7 @@ from ..errors import InputError
 from ..limits import require_memory
 from .array import Box, Labelled
 from .labels import Axis, as_labels, split_heading
-from .missing import Decoder, by_plain_name, text_of
+from .missing import Decoder, units_attribute
 from .units import quantity_units
 
 _REAL = {float, int, np.float64}
@@ -176,7 +176,7 @@ def _from_array(value: Any, what: str) -> Labelled:
         coordinate = labelled(scale, what)
         axes = (*axes[:-1], axes[-1]._replace(labels=as_labels(coordinate.read()), units=coordinate.units))  # type: ignore[arg-type]
     kind = data.dtype.kind
-    units = quantity_units(value) or ("s" if kind == "m" else text_of(by_plain_name(attrs).get("units")))
+    units = quantity_units(value) or ("s" if kind == "m" else units_attribute(attrs))
     return Labelled(what, axes, lambda box: decode(_filled(data[box or ...])), kind, units, _quantity_maker(value))
 
 
@@ -206,10 +206,8 @@ def _from_xarray(value: Any, what: str) -> Labelled:
     coordinates: dict[Any, list[Axis]] = {name: [] for name in value.dims}
     for name, coordinate in value.coords.variables.items() if variable is not value else ():
         if coordinate.ndim == 1:
-            units = text_of(by_plain_name(coordinate.attrs).get("units"))
-            coordinates[coordinate.dims[0]].append(
-                Axis(coordinate.size, str(name), as_labels(coordinate.values), units)
-            )
+            axis = Axis(coordinate.size, str(name), as_labels(coordinate.values), units_attribute(coordinate.attrs))
+            coordinates[coordinate.dims[0]].append(axis)
     axes = []
     for name, size in zip(value.dims, value.shape, strict=True):
         unnamed = Axis(size, str(name))
@@ -220,7 +218,7 @@ def _from_xarray(value: Any, what: str) -> Labelled:
         return decode(_filled(held[(*box, ...)] if type(held) is np.ndarray else variable[box].data))
 
     kind = variable.dtype.kind
-    units = quantity_units(held) or ("s" if kind == "m" else text_of(by_plain_name(value.attrs).get("units")))
+    units = quantity_units(held) or ("s" if kind == "m" else units_attribute(value.attrs))
     return Labelled(what, tuple(axes), fetch, kind, units, _quantity_maker(held), by_name=True)
 
 
@@ -235,7 +233,7 @@ def _from_pandas(value: Any, what: str) -> Labelled:
     )
     heading = value.name if value.ndim == 1 and isinstance(value.name, str) else ""
     given, decode = _from_numpy(values, what), Decoder(value.attrs, values.dtype, unpacked=False)
-    units = given.units or text_of(by_plain_name(value.attrs).get("units")) or split_heading(heading)[1]
+    units = given.units or units_attribute(value.attrs) or split_heading(heading)[1]
     return given._replace(axes=axes, units=units, fetch=lambda box: decode(given.fetch(box)))
 
 

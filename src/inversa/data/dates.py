@@ -1,5 +1,6 @@
 """Dates that are written as text."""
 
+import re
 import warnings
 
 import numpy as np
@@ -7,6 +8,8 @@ import pandas as pd
 
 from ..arrays import Array
 
+#: Names of columns and coordinates that hold times.
+TIME_NAME = re.compile(r"(?i)time|date|epoch|^utc|(utc|(?<![a-z])(t|days?|doy|hours?|years?|[bhm]?jd))(?![a-z])")
 _DATE = r"\d[-./ ]\w+,?[-./ ]\d"
 _ZONE = r"(?:Z|:\d\d ?[-+]\d\d:?\d\d)$"
 

@@ -47,14 +47,14 @@ class Axis(NamedTuple):
 
     @property
     def could_label(self) -> bool:
-        """Whether it has distinct texts, or numbers other than a count that rise or fall throughout."""
+        """Whether its values could identify the channels: distinct texts, or monotonic numbers other than 0, 1, 2."""
         if self.labels is None or self.labels.dtype.kind not in "fiu":
             return self.labels is not None and len(set(self.labels.tolist())) == self.size
         return self.is_labelled and abs(np.sign(np.diff(self.labels.astype(float))).sum()) == self.size - 1
 
     @property
     def labelling(self) -> "Axis":
-        """The one coordinate that labels it: its own, or if it has none the first of the `others` that could."""
+        """The coordinate that labels it: its own, or else the first of the `others` that `could_label`."""
         further = [] if self.is_labelled else [axis for axis in self.others if axis.could_label]
         return further[0] if further else self._replace(others=())
 
@@ -185,7 +185,7 @@ def _equal(given: Array, wanted: Array) -> bool:
 
 
 def _comparable(given: Array, wanted: Array) -> tuple[Array, Array]:
-    """Times as counts of one tick, which text beside them is read as too. Python would not find ns equal to s."""
+    """Two sets of labels in types that compare. Times, and text beside them, become integers of one unit."""
     kinds = {given.dtype.kind, wanted.dtype.kind}
     for kind in kinds & {"m", "M"}:
         if kinds <= {kind, "U", "O"}:
@@ -216,7 +216,7 @@ def _numbers(labels: Array) -> Array:
 
 
 def _match_equal(wanted: list[Any], given: dict[int, Any], found: list[list[int]]) -> dict[int, Any]:
-    """Give each label to the one wanted label without a match that equals it, and return the others."""
+    """Add to `found` each given label that equals exactly one unmatched wanted label. Returns those left over."""
     owners: dict[Any, int | None] = {}
     for i, label in enumerate(wanted):
         if not found[i]:

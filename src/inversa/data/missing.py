@@ -26,6 +26,11 @@ def text_of(attribute: Any) -> str | None:
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip() or None
 
 
+def units_attribute(attrs: Mapping[Any, Any]) -> str | None:
+    """The units that attributes state, under any spelling of that name."""
+    return text_of(by_plain_name(attrs).get("units"))
+
+
 class Decoder:
     """Turns stored numbers into values, with NaN for those that are missing. Integers stay so if none is.
 

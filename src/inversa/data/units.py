@@ -55,18 +55,18 @@ def conversion(have: str | None, want: str | None, what: str) -> tuple[float, fl
     """The factor and the offset that take values from one unit to another. Unless both are stated, nothing changes."""
     if have is None or want is None or have == want:
         return 1.0, 0.0
-    if (line := _line(have, want)) is None:
+    if (line := _affine_map(have, want)) is None:
         raise InputError(f"{what} is in {have!r}, which cannot be converted to {want!r}. Correct one of the two.")
     return line
 
 
 def convertible(have: str, want: str) -> bool:
     """Whether `conversion` would succeed."""
-    return have == want or _line(have, want) is not None
+    return have == want or _affine_map(have, want) is not None
 
 
 @lru_cache(256)
-def _line(have: str, want: str) -> tuple[float, float] | None:
+def _affine_map(have: str, want: str) -> tuple[float, float] | None:
     registry = _registry()
     try:
         source, target = _parse(have), _parse(want)
@@ -86,7 +86,7 @@ def _line(have: str, want: str) -> tuple[float, float] | None:
 
 
 def _power_of_angle(quantity: Any) -> float:
-    """pint takes an angle for a pure number, and so a radiance for a flux and Hz for rad/s."""
+    """The power of the radian in some units. pint ignores it, and would convert a radiance to a flux."""
     return dict(_registry().Quantity(1.0, quantity.units).to_root_units().unit_items()).get("radian", 0)
 
 
@@ -107,12 +107,12 @@ def _parse(text: str) -> Any:
     registry, text = _registry(), _respelled(text)
     for symbol in _SYMBOL.findall(text):
         if symbol not in registry:
-            registry.define(f"{symbol} = {_meaning(symbol)}")
+            registry.define(f"{symbol} = {_definition(symbol)}")
     return registry.Quantity(registry.parse_expression(text))
 
 
-def _meaning(symbol: str) -> str:
-    """astropy's, if the program uses it. Otherwise a dimension of its own, so that DN/s still converts to DN/min."""
+def _definition(symbol: str) -> str:
+    """A definition of a unit that pint lacks: astropy's if loaded, or else a new dimension, as for DN in DN/s."""
     if astropy := sys.modules.get("astropy.units"):
         with suppress(ValueError):
             unit = astropy.Unit(symbol).decompose()

@@ -48,10 +48,7 @@ def matrix(
     if len(given.axes) != 2 or len(set(given.shape)) > 1 or size not in (None, given.shape[0]):
         shape = "square" if size is None else f"{size} × {size}"
         raise InputError(f"{what} must be a {shape} matrix, but its shape is {given.shape}. For a diagonal, give sds.")
-    rows, columns = given.axes
-    wanted = rows if labels is None else Axis(len(labels), labels=labels)
-    given = given.taken(0, rows.order_for(wanted, what))
-    given = given.taken(1, (rows if columns.labels is None else columns).order_for(wanted, what))
+    given = given.square(given.axes[0] if labels is None else Axis(len(labels), labels=labels))
     if units and (given.quantity or given.units != units):
         given = given.in_units(f"({units})**{power}", difference=True)
     values = np.array(given.floats().read())

@@ -7,10 +7,9 @@ import pandas as pd
 import xarray as xr
 
 from ..arrays import Array
-from ..data.dates import has_zone, readings_as_dates
+from ..data.dates import TIME_NAME, has_zone, readings_as_dates
 from ..display import rounded
 
-_TIME = re.compile(r"time|date|epoch|(?<![a-z])(t|days?|doy|hours?|years?|[bhm]?jd|utc)(?![a-z])", re.IGNORECASE)
 _EAST, _NORTH = (
     re.compile(rf"^({names})(?![a-z])", re.IGNORECASE)
     for names in ("lon|longitude|easting|x", "lat|latitude|northing|y")
@@ -35,7 +34,7 @@ def axis_of(data: xr.Dataset, dim: str) -> xr.DataArray:
     varying = [(_as_times(each), index) for each in others if (index := pd.Index(each.values)).nunique() > 1]
     for wanted in (
         lambda each, index: each.dtype.kind in "mM",
-        lambda each, index: _TIME.search(str(each.name)),
+        lambda each, index: TIME_NAME.search(str(each.name)),
         lambda each, index: each.dtype.kind in "iuf" and index.is_unique and _is_monotonic(index),
         lambda each, index: each.dtype.kind in "OU" and index.is_unique,
     ):
@@ -61,7 +60,7 @@ def plane_of(data: xr.Dataset, dims: list[str]) -> tuple[xr.DataArray, xr.DataAr
 
 def is_time(coordinate: xr.DataArray) -> bool:
     """Whether it holds times, going by its type or its name."""
-    return coordinate.dtype.kind in "mM" or bool(_TIME.search(str(coordinate.name)))
+    return coordinate.dtype.kind in "mM" or bool(TIME_NAME.search(str(coordinate.name)))
 
 
 def written(labels: Array, i: int) -> str:

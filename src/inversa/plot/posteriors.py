@@ -24,7 +24,7 @@ _MOST_BINS = 400
 _MOST_DOTS = 1500
 _LIGHTEST_MODE = 1e-3
 _GAUSSIAN: Style = {"color": RED, "ls": "--", "lw": 1.4}
-_VERDICTS = {"pass": "adequate", "fail": "NOT adequate", "borderline": "borderline", "undecided": "undecided"}
+VERDICTS = {"pass": "adequate", "fail": "NOT adequate", "borderline": "borderline", "undecided": "undecided"}
 
 
 class MarginalAxis:
@@ -196,7 +196,7 @@ def _density(ax: Axes, result: Posterior, side: MarginalAxis, brief: bool = Fals
             np.r_[np.linspace(side.limits[0], side.limits[1], 100), side.mean + side.sd * np.linspace(-4, 4, 81)]
         )
         curve = per_unit(np.exp(-(((t - side.mean) / side.sd) ** 2) / 2) / (side.sd * np.sqrt(2 * np.pi)), t)
-        verdict = "" if brief else f": {_VERDICTS[result.verdict.outcomes[side.element.position]]}"
+        verdict = "" if brief else f": {VERDICTS[result.verdict.outcomes[side.element.position]]}"
         ax.plot(side.natural(t), curve, label="Gaussian answer" if brief else f"Gaussian{verdict}", **_GAUSSIAN)
         heights.append(min(curve.max(), 3 * heights[0] or np.inf))
     ax.set(ylim=(0, 1.22 * max(heights) or 1), yticks=[])

@@ -12,7 +12,7 @@ from ..arrays import Array
 from ..batch.reader import FlatBatch
 from ..display import listed
 from ..errors import InputError
-from ..gaussian.quantity import interval
+from ..gaussian.quantity import described, interval
 from ..gaussian.retrieval import poor_fits
 from ..problem.layout import Block
 from ..solver.status import Status
@@ -79,6 +79,14 @@ class Batch(FlatBatch):
             return band
         # Soundings from format 1 have only their moments.
         return Band(*np.where(np.isnan(median), band, [median, read("_lower"), read("_upper")]))
+
+    def shared_values(self, longest: float = np.inf) -> list[tuple[str, str, str]]:
+        """The name, value as text and units of each element that all soundings share, in blocks up to this size."""
+        rows = []
+        for block in (block for block in self.shared if block.size <= longest):
+            texts = described(block, np.ravel(self.data[block.name]), np.ravel(self.data[f"{block.name}_sd"]))
+            rows += [(name, text, block.units or "") for name, text in zip(block.elements, texts, strict=True)]
+        return rows
 
     def _reader(self, name: str) -> tuple[Block, Callable[[str], Any]]:
         """The block with this name, and a function that reads `<name><suffix>`, or gives None if there is none."""

@@ -180,7 +180,8 @@ def _noise_rule(problem: "Problem", scale: Array, unused: Array | bool, what: st
     return _Rule(good, scale, what, "positive and finite", problem.noise.channels)
 
 
-def _span(problem: "Problem", name: str) -> slice:
+def span_of(problem: "Problem", name: str) -> slice:
+    """The place of a block among the unknowns. The name "" stands for the whole state."""
     return problem.unknowns[name].span if name else slice(0, problem.state.size)
 
 
@@ -188,7 +189,7 @@ def _with_parts(problem: "Problem", parts: dict[str, Array], x: Array) -> Array:
     """States (k, N), or one for all, with the parts that an argument gives in place of their own."""
     x = x.repeat(max(map(len, (x, *parts.values()))) // len(x), axis=0)
     for name, values in parts.items():
-        x[:, _span(problem, name)] = values
+        x[:, span_of(problem, name)] = values
     return x
 
 
@@ -221,7 +222,7 @@ def _offset_and_starts(problem: "Problem", chunk: Chunk) -> tuple[Array | None, 
         given = space.to_working(_given_states(problem, chunk, argument, space.natural(z)))
         z = np.array(np.broadcast_to(z, (chunk.size, z.shape[1])))
         for name in chunk.named(argument):
-            z[:, _span(problem, name)] = given[:, _span(problem, name)]
+            z[:, span_of(problem, name)] = given[:, span_of(problem, name)]
         return z
 
     offset, starts = None, np.tile(space.centre, (chunk.size, 1))

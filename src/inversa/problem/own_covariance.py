@@ -11,6 +11,7 @@ from ..data import Axis, Labelled, labelled
 from ..errors import InputError
 from ..linalg.cholesky import inverse_root
 from .arguments import Placing
+from .chunk import span_of
 from .priors import Gaussian, LogNormal
 from .problem import Problem
 from .roots import prior_covariance_root
@@ -61,13 +62,11 @@ def conformed_covariances(problem: Problem, given: Any, place: Placing) -> dict[
 
 
 def _ordered(values: Labelled, elements: list[str], coords: Array | None) -> Labelled:
-    rows, columns = values.own_axes
-    by_element = coords is None or (rows.labels is not None and set(rows.labels.tolist()) == set(elements))
-    wanted = Axis(len(elements), labels=np.array(elements) if by_element else coords)
-    if by_element and rows.labels is not None and rows.labels.dtype.kind not in "OU":
+    labels = values.own_axes[0].labels
+    by_element = coords is None or (labels is not None and set(labels.tolist()) == set(elements))
+    if by_element and labels is not None and labels.dtype.kind not in "OU":
         return values
-    values = values.taken(values.lead, rows.order_for(wanted, values.what))
-    return values.taken(values.lead + 1, (rows if columns.labels is None else columns).order_for(wanted, values.what))
+    return values.square(Axis(len(elements), labels=np.array(elements) if by_element else coords))
 
 
 def stacked_roots(problem: Problem, covariances: Mapping[str, Array]) -> tuple[Problem, Array, Array]:
@@ -79,7 +78,7 @@ def stacked_roots(problem: Problem, covariances: Mapping[str, Array]) -> tuple[P
         The problem to solve them with, their places, and their `Measurements.roots`.
     """
     usual, count = (problem.stated or problem).space.scale, len(next(iter(covariances.values())))
-    spans = {name: _span(problem, name) for name in covariances}
+    spans = {name: span_of(problem, name) for name in covariances}
     common = with_covariances(problem, {name: np.diag(usual[span] ** 2) for name, span in spans.items()})
     if not common.space.size == len(usual) <= _MOST_STACKED:
         return common, np.empty(0, int), np.empty(0)
@@ -96,10 +95,6 @@ def stacked_roots(problem: Problem, covariances: Mapping[str, Array]) -> tuple[P
     return common, np.flatnonzero(fit), roots[fit]
 
 
-def _span(problem: Problem, name: str) -> slice:
-    return problem.state[name].span if name else slice(0, problem.state.size)
-
-
 def with_covariances(problem: Problem, covariances: Mapping[str, Array], *, own: bool = True) -> Problem:
     """A copy for solving, with these covariances in its space. It shares all else, and its `prior` is as stated.
 
@@ -108,7 +103,7 @@ def with_covariances(problem: Problem, covariances: Mapping[str, Array], *, own:
     space, n = problem.space, problem.state.size
     whitenings = {rows.start: whitening for whitening, rows, _ in space.parts()}
     for name, cov in covariances.items():
-        span = _span(problem, name)
+        span = span_of(problem, name)
         what = f"`prior_cov`[{name!r}]" if name and len(problem.state.blocks) > 1 else "`prior_cov`"
         root = prior_covariance_root(cov, what, None, len(cov))
         whitenings = {start: each for start, each in whitenings.items() if not span.start <= start < span.stop}

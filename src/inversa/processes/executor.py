@@ -55,12 +55,12 @@ class Task(Future[Any]):
                 self.set_exception(error)
 
 
-class _Surroundings(NamedTuple):
+class _Environment(NamedTuple):
     """What a worker takes over from its parent, since it may have been started for an earlier run."""
 
     folder: str
     path: list[str]
-    environment: dict[str, str]
+    variables: dict[str, str]
 
 
 class ProcessExecutor:
@@ -75,7 +75,7 @@ class ProcessExecutor:
     def __init__(self, target: Pickled, count: int) -> None:
         self._target, self.imports_code, self._count = target, target.imports_code, count
         limits = _thread_limits(count)
-        self._surroundings = _Surroundings(os.getcwd(), list(sys.path), dict(os.environ) | limits)
+        self._environment = _Environment(os.getcwd(), list(sys.path), dict(os.environ) | limits)
         self._threads = ThreadPoolExecutor(count, "inversa")
         self._lock, self._closed = threading.Lock(), False
         self._busy: dict[Task, _Worker] = {}
@@ -97,7 +97,7 @@ class ProcessExecutor:
             worker = self._busy[task] = self._free.pop()
             worker.stopped = False
         try:
-            return worker.call(task, self._target, self._surroundings, function, arguments)
+            return worker.call(task, self._target, self._environment, function, arguments)
         finally:
             with self._lock:
                 self.imports_code |= worker.imported_code
@@ -168,14 +168,14 @@ class _Worker:
         self._key, self._start_seconds = "", 0.0
 
     def call(
-        self, task: Task, target: Pickled, surroundings: _Surroundings, function: Callable[..., Any], arguments: Any
+        self, task: Task, target: Pickled, environment: _Environment, function: Callable[..., Any], arguments: Any
     ) -> Any:
         task.first = self._key != target.key
         if task.first:
             if self.imported_code:
                 self._end_process()
             began = time.monotonic()
-            self._request(target, surroundings, id, ())
+            self._request(target, environment, id, ())
             self._key, self._start_seconds = target.key, max(self._start_seconds, time.monotonic() - began)
         task.started = time.monotonic()
         try:
@@ -183,7 +183,7 @@ class _Worker:
         except _NotLoaded:
             # loky has replaced the process. It measures growth from the first request on, so one request does it all.
             task.first, task.started = True, time.monotonic() + self._start_seconds
-            return self._request(target, surroundings, function, arguments)
+            return self._request(target, environment, function, arguments)
 
     def _request(self, target: Pickled, *request: Any) -> Any:
         try:
@@ -208,7 +208,7 @@ class _Worker:
                 with suppress(loky.BrokenProcessPool):
                     return self._executor.submit(*call)
             self._executor = loky.ProcessPoolExecutor(
-                1, timeout=_IDLE_SECONDS, initializer=_begin, initargs=(os.getpid(),), env=self.limits
+                1, timeout=_IDLE_SECONDS, initializer=_initialise, initargs=(os.getpid(),), env=self.limits
             )
             return self._executor.submit(*call)
 
@@ -228,7 +228,7 @@ class _NotLoaded(Exception):
     """The worker does not hold the target that a request names."""
 
 
-def _begin(parent: int) -> None:
+def _initialise(parent: int) -> None:
     """In a new worker: leave Ctrl-C to the parent, and do not outlive it."""
 
     def watch() -> None:
@@ -249,14 +249,14 @@ def _begin(parent: int) -> None:
 
 
 def _serve(
-    target: Pickled, surroundings: _Surroundings | None, function: Callable[..., Any], arguments: tuple[Any, ...]
+    target: Pickled, environment: _Environment | None, function: Callable[..., Any], arguments: tuple[Any, ...]
 ) -> tuple[Any, bool]:
     """In a worker: the function's value, and whether code has been imported that may keep state."""
-    if surroundings:
-        os.chdir(surroundings.folder)
-        sys.path[:] = surroundings.path
+    if environment:
+        os.chdir(environment.folder)
+        sys.path[:] = environment.path
         os.environ.clear()
-        os.environ.update(surroundings.environment)
+        os.environ.update(environment.variables)
     if (loaded := unpickled(target, kept=1)) is None:
         raise _NotLoaded
     try:

@@ -19,6 +19,7 @@ from ..errors import InputError
 
 CACHED_FUNCTION = type(lru_cache(print))
 _LOCK = threading.Lock()
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 # A worker of a Dask cluster may serve this many runs at once without unpickling them again and again.
 _MOST_KEPT = 2
 # inversa's dependencies and theirs, which hold no tables or settings of a model's. A library that ctypes loads may.
@@ -106,12 +107,7 @@ def is_users(module: str | None) -> bool:
 def _is_own_file(module: str, file: str | None) -> bool:
     if not file or not file.lower().endswith(".py") or module.partition(".")[0] == "inversa":
         return False
-    return not ("site-packages" in file or "dist-packages" in file or file.startswith(_standard_library()))
-
-
-@cache
-def _standard_library() -> str:
-    return sysconfig.get_path("stdlib") + os.sep
+    return not ("site-packages" in file or "dist-packages" in file or file.startswith(_STANDARD_LIBRARY))
 
 
 def _dump(target: Any) -> Pickled:

@@ -11,7 +11,6 @@ from scipy.special import bdtrc
 from .. import plot
 from ..arrays import Array
 from ..display import Table, counted, listed, plus_minus, rounded, span, with_units
-from ..gaussian.quantity import described
 from ..gaussian.retrieval import POOR_FIT
 from ..linked.errors import bias_finding
 from ..plot.batches import SINGLY
@@ -52,7 +51,7 @@ def batch_account(soundings: xr.Dataset) -> Account:
     if batch.troubles[POOR].any():
         sections.append(Section("Poor fits", _poor_fits(batch)))
     header = ["", "median", "90% of soundings within", "typical sd", "units"]
-    shared = [Table(["shared by all", "estimate", "units"], _shared_rows(batch))] if batch.shared else []
+    shared = [Table(["shared by all", "estimate", "units"], batch.shared_values())] if batch.shared else []
     sections.append(Section("The numbers", [*shared, Table(header, [*spreads.values()])]))
     if total >= _MANY:
         sections.append(Section("Quality", (), _quality_pictures(batch)))
@@ -60,7 +59,7 @@ def batch_account(soundings: xr.Dataset) -> Account:
         sections.append(Section("Each sounding", [_listing(batch, leading)]))
     bias = bias_finding(batch.data).replace("`", "")
     remark = "Shared by all soundings" + ". Do not quote it: the joint mode is biased" * bool(bias)
-    cards = [Card(name, [value], units, remark) for name, value, units in _shared_rows(batch, SHORT)][:MOST_CARDS]
+    cards = [Card(name, [value], units, remark) for name, value, units in batch.shared_values(SHORT)][:MOST_CARDS]
     cards += [
         Card(f"median of {name}", [median], units, f"90% of soundings within {central}. Typical sd {sd}")
         for name, median, central, sd, units in (spreads[name] for name in leading if name in spreads)
@@ -139,20 +138,6 @@ def _poor_fits(batch: Batch) -> list[str | Table]:
     advice = "They are marked in the plots and count in the numbers. Check their data, the model and the noise."
     cells = [[batch.name_of(i), f"{p[i]:.1g}" if p[i] else "under 1e-300"] for i in rows[:_MOST_POOR].tolist()]
     return [which + advice, Table([_axis_names(batch), "chance of so poor a fit"], cells)]
-
-
-def _shared_rows(batch: Batch, longest: float = np.inf) -> list[tuple[str, str, str]]:
-    """The name, value and units of each element that all soundings share."""
-    return [
-        (name, text, block.units or "")
-        for block in batch.shared
-        if block.size <= longest
-        for name, text in zip(
-            block.elements,
-            described(block, *(np.ravel(batch.data[block.name + suffix]) for suffix in ("", "_sd"))),
-            strict=True,
-        )
-    ]
 
 
 def _leading_names(batch: Batch) -> list[str]:

@@ -9,7 +9,7 @@ from ..gaussian.information import Information
 from ..gaussian.retrieval import Retrieval
 from ..plot.costs import CALLS, SECONDS
 from ..plot.fields import Shown
-from ..plot.posteriors import notable
+from ..plot.posteriors import VERDICTS, notable
 from ..plot.slices import affordable_calls
 from ..plot.ticks import is_ordered
 from ..posterior.result import Posterior
@@ -25,19 +25,13 @@ _MOST_IN_CORNER = 4
 _MOST_OF_A_KIND = 4
 # The analyses behind some pictures take time as the cube of this.
 _MOST_UNKNOWNS = 2000
-_OUTCOMES = {
-    "pass": "is adequate",
-    "fail": "is NOT adequate",
-    "borderline": "is borderline",
-    "undecided": "could not be checked",
-}
 
 
 def posterior_pictures(result: Posterior) -> list[Picture]:
     """Marginals, those of derived quantities first, and a corner plot."""
     pictures = []
     for each in sorted(notable(result, _MOST_MARGINALS), key=lambda each: each.position < len(result.gaussian.x)):
-        caption = f"The Gaussian answer {_OUTCOMES[result.verdict.outcomes[each.position]]} here."
+        caption = f"The Gaussian answer is {VERDICTS[result.verdict.outcomes[each.position]]} here."
         pictures.append(Picture(each.name, caption, partial(plot.marginal, result, each.name)))
     if len(names := [each.name for each in notable(result, _MOST_IN_CORNER)]) > 1:
         caption = "Dots are draws from the posterior. The dashed ellipses hold 95% of the Gaussian answer."

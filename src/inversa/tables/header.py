@@ -60,7 +60,7 @@ def _is_numeric(row: Row) -> bool:
 
 
 def _is_units(row: Row, data: Row) -> bool:
-    """Whether a row has words over the numbers of the data, and nothing that would name a sounding over their text."""
+    """Whether a row holds units: it has words above the columns of numbers, and no name above those of text."""
     pairs = list(zip(row.cells, data.cells, strict=False))
     over_text = [cell.strip() for cell, below in pairs if number_in(below) is None and not is_missing(below)]
     worded = any(not is_missing(cell) and number_in(below) is not None for cell, below in pairs)

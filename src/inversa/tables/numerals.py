@@ -34,7 +34,10 @@ def is_missing(cell: str) -> bool:
 
 
 def doubtful_marks(text: str, separator: str) -> dict[str, str | None]:
-    """What to put for the mark in 1,234 and in 1.234, by the cells of a table, one a line. None if they do not show."""
+    """How to read the mark in 1,234 and in 1.234, judged by a table's cells, which `text` has one to a line.
+
+    Each mark maps to "." if it is decimal, to "" if it separates thousands, and to None if the cells do not show.
+    """
     if "," not in text:
         return {".": ".", ",": None}
     decimal = {mark: re.search(_DECIMAL.format(mark, other, mark), text) for mark, other in _OTHER.items()}

@@ -25,13 +25,13 @@ from .variables import open_file
 
 @dataclass
 class Contents:
-    """Measurements with what goes with them.
+    """The measurements of all the files, with their inputs and other variables.
 
     Attributes:
         y: The soundings' dimensions come first, and the channels are in the problem's order. It may still be on disk.
         inputs: Each has the soundings' dimensions, and then its own.
         carried: What else the files say of each sounding, to be copied to the results.
-        shape: That of the soundings' dimensions.
+        shape: The lengths of the soundings' dimensions.
         notes: What the user should know of how the files were read.
     """
 
@@ -110,7 +110,7 @@ def _as_array(given: Labelled, dims: tuple[str, ...], *, eager: bool = False) ->
 
 
 def _carried(parts: list[Part]) -> xr.Dataset:
-    """With several files, each sounding also gets the name of its own. What some of them lack is missing there."""
+    """The carried variables of all files, with each sounding's file name. A file that lacks one has gaps there."""
     dims = parts[0].dims
     if len(parts) == 1:
         return xr.Dataset(parts[0].carried)

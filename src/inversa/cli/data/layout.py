@@ -36,7 +36,7 @@ class FileLayout(NamedTuple):
 
 
 def layout_by_labels(file: DataFile, request: Request, channels: Axis, free: list[Variable]) -> FileLayout | None:
-    """A variable for each channel, or one along a vector that lists them. None if the file has neither."""
+    """The layout if the file has a variable for each channel, or a vector that lists the channels. Else None."""
     each = (
         [] if request.measurement or 2 * len(file.variables) <= channels.size else file.find(channels.labels.tolist())
     )
@@ -60,18 +60,18 @@ def _label_variable(file: DataFile, request: Request, channels: Axis) -> list[Va
         if crowded or vector.size > channels.size + _MOST_OTHER_CHANNELS:
             return False
         # A count of the soundings would match channels that are labelled 1, 2, 3.
-        return vector.size == channels.size or not vector.counts
+        return vector.size == channels.size or not vector.is_counter
 
     found = {each: each.axis().count_of(channels) for each in vectors if each in named or is_candidate(each)}
     best = [each for each, count in found.items() if count == max(found.values()) and 2 * count > channels.size]
-    best = [each for each in best if each in named] or best or [each for each in named if not each.counts]
+    best = [each for each in best if each in named] or best or [each for each in named if not each.is_counter]
     return sorted(chosen.nearest(best) if chosen else best, key=lambda each: each.size)
 
 
 def _along(
     file: DataFile, request: Request, channels: Axis, labels: list[Variable], free: list[Variable]
 ) -> FileLayout:
-    """The layout of a measurement along the first of some vectors of labels. Like groups may each have one."""
+    """The layout of a measurement that lies along `labels[0]`. The others are such vectors in other groups."""
     label = labels[0]
     ((dimension, size),) = label.sizes.items()
     order = places_in(label, channels, file)
@@ -121,5 +121,5 @@ def measurement_among(file: DataFile, request: Request, variables: Sequence[Vari
 
 
 def named_as_measurement(file: DataFile, variables: Sequence[Variable]) -> list[Variable]:
-    """Those with names such as `y` and `signal`."""
+    """The variables with names such as `y` and `signal`."""
     return [each for found in file.find(_USUAL_NAMES) for each in found if each in variables]

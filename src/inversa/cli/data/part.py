@@ -48,13 +48,13 @@ def read_part(file: DataFile, request: Request) -> Part:
     free = [each for each in file.variables if each not in found.values()]
     layout = request.channels and layout_by_labels(file, request, request.channels, free)
     layout = layout or (layout_of_arrays if file.lines is None else layout_of_table)(file, request, found, free)
-    reader = _Reader(file, request, layout)
+    reader = _LayoutReader(file, request, layout)
 
     used = {*layout.measurement, layout.label}
-    others = [reader.narrowed(each) for each in free if each not in used]
-    unused = (each for each in others if each.numeric and each.name not in layout.dimensions and not each.counts)
+    others = [reader.for_channels(each) for each in free if each not in used]
+    unused = (each for each in others if each.numeric and each.name not in layout.dimensions and not each.is_counter)
     request.require_no_misnamed_input(file, found, unused)
-    y, found = reader.measurement(), {name: reader.narrowed(each) for name, each in found.items()}
+    y, found = reader.measurement(), {name: reader.for_channels(each) for name, each in found.items()}
     inputs = {name: reader.input(name, each) for name, each in found.items()}
     inputs |= {name: reader.fixed_input(name) for name in request.fixed}
     # A table's inputs are carried under the problem's names for them, since their headings vary from file to file.
@@ -64,7 +64,7 @@ def read_part(file: DataFile, request: Request) -> Part:
     return Part(file.place, y, inputs, carried, lines, [*reader.notes, *request.notes_on_other_inputs(found)])
 
 
-class _Reader:
+class _LayoutReader:
     """Reads variables in one layout: with the problem's channels, in its units, and along the soundings."""
 
     def __init__(self, file: DataFile, request: Request, layout: FileLayout) -> None:
@@ -78,18 +78,18 @@ class _Reader:
         if len(self._lead) == 1 and (file.lines is not None or next(iter(self._lead)).startswith("axis_")):
             self._renamed |= dict.fromkeys(self._lead, SOUNDING)
 
-    def _picked(self, variable: Variable) -> Variable:
-        """With only the problem's channels, if it lies along them."""
+    def _on_channels(self, variable: Variable) -> Variable:
+        """A variable with only the problem's channels, in their order, if it lies along them."""
         dimension = self._layout.dimensions[0] if self._along_one else None
         along = dimension is not None and variable.sizes.get(dimension) == self._first.sizes[dimension]
         return variable.picked(str(dimension), self._layout.order) if along else variable
 
-    def narrowed(self, variable: Variable) -> Variable:
-        """The same, and as a scalar if it has one value all along them."""
-        return self._picked(variable).condensed() if self._along_one else variable
+    def for_channels(self, variable: Variable) -> Variable:
+        """`_on_channels`, and as a scalar if the variable has the same value in all channels."""
+        return self._on_channels(variable).scalar_if_constant() if self._along_one else variable
 
-    def _placed(self, given: Labelled) -> Labelled:
-        """Turned and repeated so that the soundings' axes come first. A lone spectrum is a batch of one."""
+    def _soundings_first(self, given: Labelled) -> Labelled:
+        """Transposed and broadcast so that the soundings' axes come first. A lone spectrum is a batch of one."""
         names = [axis.name for axis in given.axes]
         lead = [names.index(name) if name in names else Axis(size, name) for name, size in self._lead.items()]
         own = [at for at, name in enumerate(names) if name not in self._lead]
@@ -100,9 +100,9 @@ class _Reader:
 
     def measurement(self) -> Labelled:
         layout, noise = self._layout, self._request.problem.noise
-        variables = [*map(self._picked, layout.measurement)]
+        variables = [*map(self._on_channels, layout.measurement)]
         stack = "column" if layout.dimensions else self._request.dimension
-        y = self._placed(self._stacked(stack) if layout.stacked else variables[0].values())
+        y = self._soundings_first(self._stacked(stack) if layout.stacked else variables[0].values())
 
         def where(index: dict[Any, int]) -> str:
             return variables[index[stack] if layout.stacked else 0].where(index)
@@ -119,12 +119,15 @@ class _Reader:
         return y.in_units(noise.form.units)._replace(units=noise.form.units)
 
     def _stacked(self, name: str) -> Labelled:
-        given, headings = self._first.beside(self._layout.measurement[1:]), [v.name for v in self._layout.measurement]
+        given, headings = (
+            self._first.stacked_with(self._layout.measurement[1:]),
+            [v.name for v in self._layout.measurement],
+        )
         axis = Axis(len(headings), name, np.array(headings) if all(headings) else None)
         return given._replace(axes=(*given.axes[:-1], axis))
 
     def _with_labels(self, axis: Axis) -> Axis:
-        """An axis along the channels. If the noise has no labels, the file's order a labelled prediction."""
+        """An axis of channels with the noise's labels, or else the file's, to which a model's labels are matched."""
         if channels := self._request.channels:
             return axis._replace(labels=channels.labels if axis.size == channels.size else None)
         if axis.labels is not None:
@@ -162,13 +165,15 @@ class _Reader:
         if in_rows and (gaps := file.lines[~np.isfinite(given.read())]).size:  # type: ignore[index]
             self.notes.append(f"In {file.place} it has no finite value on line {listed(gaps.tolist())}.")
         axes = tuple(self._with_labels(a) if a.name in self._layout.dimensions else a for a in given.axes)
-        return self._named(self._placed(given.in_units(wanted)._replace(axes=axes, units=wanted or given.units)))
+        return self._named(
+            self._soundings_first(given.in_units(wanted)._replace(axes=axes, units=wanted or given.units))
+        )
 
     def fixed_input(self, name: str) -> Labelled:
-        return self._named(self._placed(labelled(self._request.fixed[name], f"--input {name}")))
+        return self._named(self._soundings_first(labelled(self._request.fixed[name], f"--input {name}")))
 
     def carried(self, variables: list[tuple[str, Variable]]) -> dict[str, xr.Variable]:
-        """Those that lie only along the soundings' dimensions, each under a name of its own."""
+        """The variables to copy to the results: those along the soundings' dimensions only, with unique names."""
         carried: dict[str, xr.Variable] = {}
         for name, each in variables:
             # Scalars in other groups describe the file, and may be long.

@@ -26,8 +26,8 @@ class Request:
         measurement: The variable or column to read, if the user named it.
         mapped: The variable or column of an input, where it has another name.
         defaults: Inputs that are to take their defaults.
-        missing: Numbers that stand for no value. None among them says that no other does.
-        sheet: That of a workbook.
+        missing: Numbers that stand for no value. With None among them, no others are looked for.
+        sheet: The sheet to read of a workbook.
     """
 
     problem: Problem
@@ -129,7 +129,7 @@ class Request:
         return fixed + [f"The input {name!r} takes its default, {reprlib.repr(value)}." for name, value in defaults]
 
     def shape(self, inputs: Mapping[str, Any]) -> tuple[int, ...]:
-        """That of a measurement. If the noise does not say, the model is called with one sounding's inputs."""
+        """The shape of a measurement. If the noise does not say, the model is called with one sounding's inputs."""
         problem, space = self.problem, self.problem.space
         if problem.noise.size is not None:
             return problem.noise.form.shape
@@ -137,7 +137,7 @@ class Request:
         return prediction_at(problem, space.state(space.centre[None]), known).shape or (1,)
 
     def shape_or_none(self, inputs: Mapping[str, Any]) -> tuple[int, ...] | None:
-        """The same for inputs whose shapes depend on a guess at the file's layout, which the model may reject."""
+        """`shape` for inputs whose shapes depend on a guess at the file's layout, which the model may reject."""
         try:
             return self.shape(inputs)
         except (TypeError, ValueError, IndexError):

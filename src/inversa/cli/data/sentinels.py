@@ -30,7 +30,7 @@ def without_sentinels(
 
     Args:
         given: A measurement or an input.
-        declared: The numbers that the user has named. None among them says that there are no others.
+        declared: The numbers that the user has named. With None among them, no others are looked for.
         where: Names the place of a value, from its index by dimension.
         by_column: Whether values are compared only with those in the same place along the last axis.
         finite: Whether to refuse infinity too.
@@ -73,7 +73,7 @@ def _is_among(values: Array, numbers: Array) -> Array:
 
 
 def _far_sentinel(given: Labelled, columns: int) -> tuple[int, float] | None:
-    """The flat index and the value of one."""
+    """The flat index and value of a usual sentinel that lies far from the rest of its column, if there is one."""
     # One that is far from the others is the least or the greatest of its column, so most files need only this pass.
     ends = _ends(given, columns, np.empty(0))
     suspects = np.unique(ends[_is_among(ends, _USUAL)])

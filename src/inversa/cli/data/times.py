@@ -1,19 +1,16 @@
 """The soundings' times, from what is carried along from the data."""
 
-import re
-
 import pandas as pd
 import xarray as xr
 
 from ...data import matches
-from ...data.dates import format_of, has_zone, readings_as_dates
+from ...data.dates import TIME_NAME, format_of, has_zone, readings_as_dates
 from ...display import listed
 from ...errors import InputError
 
 #: The attribute that holds the `strftime` format in which the data had their dates.
 WRITTEN_AS = "original_format"
 
-_TIME = re.compile(r"time|date|utc|epoch", re.IGNORECASE)
 _TIME_OF_DAY = r"\d{1,2}:\d\d(:\d\d(\.\d*)?)?"
 
 
@@ -21,7 +18,9 @@ def with_dates(carried: xr.Dataset) -> xr.Dataset:
     """With dates in place of the text of each column that is named as a time, and can be read in just one way."""
     dated = {}
     for name, variable in carried.data_vars.items():
-        readings = readings_as_dates(variable.values) if _TIME.search(str(name)) and variable.dtype == object else []
+        readings = (
+            readings_as_dates(variable.values) if TIME_NAME.search(str(name)) and variable.dtype == object else []
+        )
         if len(readings) == 1:
             spelling = format_of(variable.values, readings[0])
             attrs = {WRITTEN_AS: spelling} if spelling else {"time_zone": "UTC"} if has_zone(variable.values) else {}

@@ -73,14 +73,14 @@ def layout_of_table(file: DataFile, request: Request, inputs: Inputs, free: list
     first = {name: each.values().read()[0] for name, each in inputs.items()}
     shape = request.shape_or_none(first)
     # A column that counts the rows could otherwise stand in for a channel that the file lacks.
-    measured = [each for each in numeric if not each.counts]
+    measured = [each for each in numeric if not each.is_counter]
     if shape == (rows, len(measured)) and 1 not in shape:
         return FileLayout(measured, (ROW,), stacked=True)
     across = [] if request.measurement or shape is None else _columns_of_channels(file, free, measured, prod(shape))
 
     # With one channel a row, a model that works element by element would fit the whole column just as well.
     if not across or (len(across) == 1 and inputs and request.problem.noise.size is None and rows > 1):
-        vectors = {name: each.condensed().values().read() for name, each in inputs.items()}
+        vectors = {name: each.scalar_if_constant().values().read() for name, each in inputs.items()}
         if (request.shape_or_none(vectors) if inputs else shape) == (rows,):
             if across:
                 raise InputError(
@@ -93,7 +93,7 @@ def layout_of_table(file: DataFile, request: Request, inputs: Inputs, free: list
         count = counted(prod(shape or request.shape(first)), "channel")
         raise InputError(f"Cannot tell which cells of {file.place} are the {count}. {_LABEL_THE_NOISE} {file.contents}")
     headed = any(each.name for each in file.variables)
-    if not headed and _starts_with_labels(across[0].beside(across[1:]).read()[:_ROWS_TO_JUDGE_BY]):
+    if not headed and _starts_with_labels(across[0].stacked_with(across[1:]).read()[:_ROWS_TO_JUDGE_BY]):
         line = across[0].where({}).rpartition(",")[0]
         raise InputError(f"{line}: this could be a header or a sounding. {_LABEL_THE_NOISE}")
     return FileLayout(across, stacked=True)
@@ -117,7 +117,7 @@ def _is_axis(file: DataFile, column: Variable) -> bool:
     """Whether a column counts or steps evenly, and is not named as a measurement."""
     steps = np.diff(column.axis().labels)
     even = len(steps) > 1 and steps[0] != 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0)
-    return bool(even or column.counts) and not named_as_measurement(file, [column])
+    return bool(even or column.is_counter) and not named_as_measurement(file, [column])
 
 
 def _starts_with_labels(y: Array) -> bool:

@@ -52,19 +52,19 @@ class Variable(ABC):
 
     @abstractmethod
     def axis(self) -> Axis:
-        """A vector as labels."""
+        """A vector's values as the labels of an axis."""
 
     @abstractmethod
     def values(self) -> Labelled:
-        """As a measurement or an input, with its units and the names of its dimensions."""
+        """Its values for use as a measurement or an input, with its units and the names of its dimensions."""
 
     @abstractmethod
-    def beside(self, others: Sequence[Self]) -> Labelled:
+    def stacked_with(self, others: Sequence[Self]) -> Labelled:
         """Its values and those of others like it, along a new last axis."""
 
     @abstractmethod
     def carried(self) -> xr.Variable:
-        """As it is copied to the results."""
+        """Its values in the form in which they are copied to the results."""
 
     @abstractmethod
     def picked(self, dimension: str, index: list[int] | slice) -> Self:
@@ -74,7 +74,7 @@ class Variable(ABC):
     def where(self, index: dict[Any, int]) -> str:
         """The place of one value, for a message."""
 
-    def condensed(self) -> Self:
+    def scalar_if_constant(self) -> Self:
         """As a scalar, if it is a column that has only one value."""
         return self
 
@@ -88,7 +88,7 @@ class Variable(ABC):
         return list(self.sizes) == [self.name]
 
     @property
-    def counts(self) -> bool:
+    def is_counter(self) -> bool:
         """Whether it is a vector of 0, 1, 2, ... or 1, 2, 3, ..."""
         if not (self.numeric and len(self.sizes) == 1 and self.size > 1):
             return False
@@ -157,7 +157,7 @@ class TableColumn(Variable):
         values = np.array(self.texts).astype(np.int64) if whole else self._table.numbers([self._at], self._rows)
         return _named(labelled(self._shaped(values), what), self.sizes)._replace(units=split_heading(self.name)[1])
 
-    def beside(self, others: Sequence[Self]) -> Labelled:
+    def stacked_with(self, others: Sequence[Self]) -> Labelled:
         values = self._table.numbers([column._at for column in (self, *others)], self._rows)
         return _named(labelled(values, f"The measurement in {self._table.place}"), [ROW, None])
 
@@ -177,7 +177,7 @@ class TableColumn(Variable):
     def picked(self, dimension: str, index: list[int] | slice) -> Self:
         return type(self)(self._table, self._at, self._rows[index])
 
-    def condensed(self) -> Self:
+    def scalar_if_constant(self) -> Self:
         if len(set(self.texts) - {""}) != 1:
             return self
         return type(self)(self._table, self._at, int(self._rows[self.texts.index(max(self.texts))]))
@@ -204,7 +204,7 @@ class StoredVariable(Variable):
     def values(self) -> Labelled:
         return labelled(self._variable if self.numeric else self.carried(), f"{self._place}, variable {self},")
 
-    def beside(self, others: Sequence[Self]) -> Labelled:
+    def stacked_with(self, others: Sequence[Self]) -> Labelled:
         if odd := [other for other in others if other.sizes != self.sizes]:
             raise InputError(f"In {self._place}, the channels {self} and {odd[0]} have different dimensions.")
         turned = [each.values().transposed([list(each.sizes).index(name) for name in self.sizes]) for each in others]
