@@ -54,7 +54,7 @@ def estimate_of(
     spread = data.scale
     if not objective.likelihood.gaussian:
         with np.errstate(all="ignore"):
-            spread = objective.likelihood.fit(point.outputs, data).spread if point.outputs.size else point.outputs
+            spread = objective.likelihood.fit(point.outputs, data).spread if point.jacobian.size else point.jacobian
     curvature = prior_curvature(objective.space, point.u)
     if objective.space.densities:
         # The solver's root has the curvature that it took steps with, which is kept positive.

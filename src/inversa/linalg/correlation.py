@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from ..arrays import Array
 from .reproducible import is_reproducible
 from .threads import one_thread
 
-# Up to this many channels, a batch is quicker with a dense factor than with a banded one.
-_FEW_CHANNELS = 256
+# Up to this many channels, a batch is quicker with a dense factor than with a banded one, in NumPy and in JAX.
+_FEW_CHANNELS, _FEW_TRACED_CHANNELS = 400, 256
 # Up to this many, products with the factor's inverse are quicker than triangular solves.
 _MOST_INVERTED = 1024
+# From this many multiplications on, it pays to leave out those by the zeros of a triangle.
+_WORTH_TRIANGULAR = 2**22
 # Regressions for gaps are made, and kept, up to this many numbers at a time. One is shared if that saves so many rows.
 _MOST_NUMBERS, _WORTH_SHARING = 2**23, 64
 # Compiled code pads every member's gaps to the most that any has, and takes up to this many.
@@ -104,7 +106,11 @@ class DenseCorrelation(Correlation):
             values = filled.reshape(values.shape)
         if self.size > _MOST_INVERTED:
             return self._solve(values, transposed=False)
-        return (values.reshape(-1, self.size) @ self._whitening).reshape(values.shape)
+        rows = values.reshape(-1, self.size)
+        if rows.size * self.size < _WORTH_TRIANGULAR:
+            return (rows @ self._whitening).reshape(values.shape)
+        with one_thread():
+            return blas.dtrmm(1.0, self._whitening.T, rows.T, lower=1).T.reshape(values.shape)
 
     def gaps(self, present: Array) -> Gaps | None:
         # With no channel at all there is nothing to correct.
@@ -182,10 +188,12 @@ class DenseCorrelation(Correlation):
     def _padded(self, present: Array, size: int) -> Gaps:
         """The channels (k, size) of the gaps and their covariance given the other channels, padded with zeros."""
         channels = np.argsort(present, axis=1, kind="stable")[:, :size]
-        missing = ~np.take_along_axis(present, channels, axis=1)
-        both = missing[..., None] & missing[:, None]
-        block = np.where(both, self._inverse[channels[..., None], channels[:, None]], np.eye(size))
-        return channels, np.linalg.inv(block) * both
+        counts, covariance = self.size - np.count_nonzero(present, axis=1), np.zeros((len(present), size, size))
+        for count in np.unique(counts[counts > 0]).tolist():
+            members = np.flatnonzero(counts == count)
+            own = channels[members, :count]
+            covariance[members, :count, :count] = np.linalg.inv(self._inverse[own[..., None], own[:, None]])
+        return channels, covariance
 
 
 def _similar(present: Array) -> Iterator[tuple[Array, Array, int]]:
@@ -227,10 +235,12 @@ class BandedCorrelation(Correlation):
         return self._solve(values, present, "N")
 
     def gaps(self, present: Array) -> Gaps | None:
-        return self._dense.gaps(present) if self.size <= _FEW_CHANNELS else (np.array([*map(self._factor, present)]),)
+        if self.size <= _FEW_TRACED_CHANNELS:
+            return self._dense.gaps(present)
+        return (np.array([*map(self._factor, present)]),)
 
     def whiten_traced(self, values: Array, gaps: Gaps | None) -> Array:
-        if self.size <= _FEW_CHANNELS:
+        if self.size <= _FEW_TRACED_CHANNELS:
             return self._dense.whiten_traced(values, gaps)
         import jax.numpy as jnp
         from jax.lax import scan

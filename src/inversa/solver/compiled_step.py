@@ -221,7 +221,7 @@ def _in_blocks(
 ) -> Any:
     """The kernel on the first `count` members."""
     capacity = len(soundings)
-    width = min(width * (_SHARED_BLOCKS if len(u) == 1 else 1), capacity)
+    width = min(width * (_SHARED_BLOCKS if len(u) == 1 and not data.gaps else 1), capacity)
 
     def block(start: Array) -> Any:
         own: Any = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=width)
