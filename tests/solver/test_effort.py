@@ -109,3 +109,14 @@ def test_many_active_bounds_take_few_factorisations(n, m, length, monkeypatch):
     # The conditions of Karush, Kuhn and Tucker.
     gradient = slopes.T @ (slopes @ result.x - y) / 0.01 + np.linalg.solve(cov, result.x)
     assert gradient.min() > -1e-3 and np.abs(gradient * result.x).max() < 1e-3
+
+
+def test_curvature_across_a_bound_that_holds_costs_no_jacobian():
+    def forward(x):
+        return np.append(np.exp(x[0]), x[1:])
+
+    prior = iv.Gaussian(np.zeros(12), sd=1, upper=[0.5] + [np.inf] * 11)
+    result = iv.retrieve(iv.Problem(forward, prior, iv.GaussianNoise(sd=0.1)), np.append(9, np.ones(11)))
+    assert result.converged and result.x == approx([0.5] + [1 / 1.01] * 11)
+    # The model and its Jacobian at each iterate, and two checks that may each take a second call.
+    assert result.calls <= 13 * (result.iterations + 1) + 4

@@ -76,8 +76,7 @@ def minima_in_boxes(matrices: Array, gradients: Array, lower: Array, upper: Arra
     for _ in range(_MOST_SMALL_EXCHANGES):
         free = side == 0
         held = np.where(side < 0, lower, np.where(free, 0.0, upper))
-        masked = np.where(free[:, None] & free[..., None], matrices, identity(free.shape[1]))
-        x, pivot = solve_positive(masked, np.where(free, -gradients - np.matvec(matrices, held), held))
+        x, pivot = solve_free(matrices, free, np.where(free, -gradients - np.matvec(matrices, held), held))
         changed = _exchanged(side, x, gradients, np.matvec(matrices, x), lower, upper)
         regular, unsettled = pivot > _REGULAR, (changed != side).any(axis=1)
         minima[members[regular & ~unsettled]] = x[regular & ~unsettled]
@@ -87,6 +86,11 @@ def minima_in_boxes(matrices: Array, gradients: Array, lower: Array, upper: Arra
             rows_at(each, going) for each in (members, matrices, gradients, lower, upper, changed)
         )
     return minima
+
+
+def solve_free(matrices: Array, free: Array, vectors: Array) -> tuple[Array, Array]:
+    """`solve_positive` in the `free` elements (k, n) of each member. The others are those of the vector."""
+    return solve_positive(np.where(free[:, None] & free[..., None], matrices, identity(free.shape[1])), vectors)
 
 
 def _exchanged(side: Array, x: Array, gradient: Array, pull: Array, lower: Array, upper: Array) -> Array:

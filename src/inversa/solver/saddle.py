@@ -7,6 +7,7 @@ check shows much curvature, a few Hessian-vector products look for a direction i
 import numpy as np
 
 from ..arrays import Array, every, some
+from ..linalg.box import solve_free
 from ..linalg.covariance_root import CovarianceRoot
 from ..linalg.lanczos import negative_directions
 from ..model.differences import generic
@@ -25,6 +26,8 @@ _STRONG = 6
 _MOST_PRODUCTS, _NOTHING_NEW, _CLEARLY_DOWN = 5, 0.02, -0.1
 # The step of a product, in posterior sds. It is also at most this share of an unknown's typical size.
 _PRODUCT_STEP = 0.02
+# A slope against a bound holds an unknown there if it is this steep, over one sd of that unknown alone.
+_PRESSED = 0.1
 # So many powers leave 6% of a direction in which the data weigh as much as the prior. Less than the second is nothing.
 _POWERS, _LEAST_LEFT = 4, 0.1
 # Upward and downward curvature may cancel along one such direction, so this many are probed.
@@ -50,6 +53,12 @@ def lower_states(
     # Along many unknowns at once, small terms add up, so those need a strong sign. A saddle curves up too.
     least, most = (-_SUSPECT, _SUSPECT) if space.size < MANY else (-max(_STRONG, space.size / 8), 3 * space.size)
     suspect = ~((least < second_order) & (second_order < most))
+    held = _held_by_bounds(objective, point) if space.bounded and space.diagonal and point.precision.size else None
+    if held is not None and (rows := np.flatnonzero(suspect & held.any(axis=1))).size:
+        part, second_order = point.take(rows), second_order.copy()
+        free = _keeping(held[rows], part, start[rows])
+        second_order[rows] = part.check(objective.take(rows), cov_root.take(rows), free).second_order
+        suspect = ~((least < second_order) & (second_order < most))
     # The other directions may have hidden the curvature along those that symmetry has kept the search from.
     strong = np.abs(second_order) > _STRONG
     unmeasured = _unmeasured(objective, point, cov_root)
@@ -87,6 +96,17 @@ def _unmoved(point: Linearisation, starts: Array) -> Array:
     return np.abs(point.u - starts) < 1e-5
 
 
+def _held_by_bounds(objective: Objective, point: Linearisation) -> Array:
+    """(k, size) the independent unknowns that the cost presses against a bound. Their curvature makes no saddle."""
+    pressed = point.gradient**2 > _PRESSED**2 * point.precision.diagonal(0, 1, 2)
+    return objective.space.at_bound(objective.working(point.u)) & pressed
+
+
+def _keeping(held: Array, point: Linearisation, move: Array) -> Array:
+    """The nearest move, in posterior sds, that leaves the `held` coordinates as they are."""
+    return solve_free(point.precision, ~held, np.where(held, 0.0, np.matvec(point.precision, move)))[0]
+
+
 def _unmeasured(objective: Objective, point: Linearisation, cov_root: CovarianceRoot) -> Array:
     """(k, j, size) moves of one sd among the directions that the data do not constrain, or zero if there are none.
 
@@ -95,11 +115,14 @@ def _unmeasured(objective: Objective, point: Linearisation, cov_root: Covariance
     """
     k, size = point.u.shape
     curvature = np.broadcast_to(prior_terms(objective.space, point.u)[1], (k, size))[:, None]
+    # The trace of 1 − A is at least 1 if there is one such direction.
+    if not some(possible := np.vecdot(cov_root.variances(), curvature[:, 0]) > 0.5):
+        return np.zeros((k, _PROBES, size))
     moves = np.broadcast_to(generic(_PROBES * size).reshape(_PROBES, size), (k, _PROBES, size))
     for _ in range(_POWERS):
         moves = cov_root.combine(cov_root.resolve(curvature * moves))
     lengths = np.sqrt(np.vecdot(moves, curvature * moves))[..., None]
-    return np.where(lengths > _LEAST_LEFT, moves / lengths, 0.0)
+    return np.where((lengths > _LEAST_LEFT) & possible[:, None, None], moves / lengths, 0.0)
 
 
 def _downward(
