@@ -27,8 +27,6 @@ _SLACK_SHARE = 0.01
 _OUTLIER = 30.0
 # The entries of the kernel that are computed at once, which fit the cache.
 _BLOCK = 2**15
-# Calls that were foreseen better than expected shrink the variance near them to this share at most.
-_LEAST_SURPRISE = 0.5
 # The search for the kernel is repeated when the calls have grown by this factor.
 _GROWTH = 1.12
 # A design is chosen among so many points, those with most weight.
@@ -93,14 +91,14 @@ class GaussianProcess:
         """(k,) the factor of `error_root` at each point.
 
         One kernel is too sure of itself where the model is roughest. So its variance is multiplied by the `surprises`
-        of the calls nearby, weighted by an inverse power of their distance.
+        of the calls nearby, weighted by an inverse power of their distance, where that increases it.
         """
         parts = []
         for p in self._blocks(points):
             between = self.kernel.between(p, self.nodes)
             explained = between.total @ self.precision_root.T
             nearness = (between.squares[:, : len(self.surprises)] + 1e-12) ** -3
-            factor = (nearness @ self.surprises / nearness.sum(axis=1)).clip(_LEAST_SURPRISE)
+            factor = (nearness @ self.surprises / nearness.sum(axis=1)).clip(1)
             parts.append(factor * (self.kernel.variance(p) - np.vecdot(explained, explained)))
         return np.sqrt(np.concatenate(parts).clip(0) + self.kernel.nugget)
 
