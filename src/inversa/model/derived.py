@@ -14,7 +14,7 @@ from ..problem.binding import Binding, row_of, rows_of
 from ..problem.layout import Block, Layout
 from ..problem.problem import Problem
 from ..progress import Progress
-from .differences import inward
+from .differences import inward, three_point
 
 # A batch runs a compiled model in threads, but a derived quantity may be a plain function that reuses its arrays.
 _IN_TURN = threading.RLock()
@@ -141,7 +141,7 @@ def _differences(
             own = rows_of(inputs, np.tile(np.arange(k).repeat(count), 2)) if inputs else inputs
             values = derived_values(problem, layout, moved, own).reshape(2, k, count, -1)
             (a, b), (at_a, at_b) = lengths, (values - centre[:, None]) / lengths
-            both = (at_a * b - at_b * a) / (b - a)
+            both = three_point(at_a, at_b, a, b)
             slopes[:, columns] = np.where(np.isnan(at_a), at_b, np.where(np.isnan(at_b), at_a, both))
             progress.update(columns.stop)
     return space.by_state(z, slopes)

@@ -63,7 +63,7 @@ class Neighbourhood:
             far[one_sided] = near[one_sided] / 2
             at_far[one_sided] = self.change(far[one_sided, None] * directions[one_sided])
         a, b = near[:, None], far[:, None]
-        return (at_near / a * b - at_far / b * a) / (b - a), (at_near != 0).any(axis=1) | (at_far != 0).any(axis=1)
+        return three_point(at_near / a, at_far / b, a, b), (at_near != 0).any(axis=1) | (at_far != 0).any(axis=1)
 
     def best_slopes(
         self, directions: Array, steps: Array, weights: Array, *, unlimited: Array | bool = False
@@ -131,6 +131,11 @@ class Neighbourhood:
         rough = np.linalg.svd(np.vander(positions[usable], 5))[0][:, 5:].T @ changes[usable]
         scatter = np.sqrt((rough**2).sum(axis=0) / max(len(rough), 1))
         return np.maximum(scatter, np.finfo(float).eps * np.abs(self.value))
+
+
+def three_point(first: Array, second: Array, a: Array, b: Array) -> Array:
+    """The derivative to second order, from the slopes of two secants with the steps a and b."""
+    return (first * b - second * a) / (b - a)
 
 
 def _relative(errors: Array, values: Array, weights: Array) -> Array:

@@ -44,7 +44,7 @@ def _with_learnt_steps(objective: "Objective", z: Array, outputs: Array, first: 
 
 def _differences(objective: "Objective", z: Array, outputs: Array, first: int = 0) -> Array:
     """Forward differences of the model by the unknowns from `first` on, or backward ones where it fails ahead."""
-    slopes, steps = _forward_differences(objective, objective.outputs_at, z, outputs, first)
+    slopes, steps = forward_differences(objective.space, objective.outputs_at, z, outputs, first, z.shape[1])
     if not math.isfinite(np.vdot(slopes, slopes)):
         failed: Array = ~np.all(np.isfinite(slopes), axis=2)
         if some(failed):
@@ -92,35 +92,26 @@ def _columns(objective: "Objective", z: Array, outputs: Array, chosen: Array, st
     return (objective.take(members).outputs_at(moved) - outputs[members]) / steps, steps
 
 
-def _forward_differences(
-    objective: "Objective", function: Callable[[Array], Array], z: Array, values: Array, first: int = 0
+def forward_differences(
+    space: WhitenedSpace, function: Callable[[Array], Array], z: Array, values: Array, first: int, last: int
 ) -> tuple[Array, Array]:
-    """The slopes (k, N − first, width) of a function that is accurate to all its digits, and the steps for them."""
-    moved = difference_points(objective.space, z)
-    steps = (moved - z)[:, first:, None]
-    slopes = _along_axes(function, z, moved, first, z.shape[1])
-    slopes -= values[:, None]
-    slopes /= steps
-    return slopes, steps
+    """The slopes (k, j, width) by the unknowns from `first` to `last`, and the steps (k, j, 1), within the bounds.
 
-
-def difference_points(space: WhitenedSpace, z: Array) -> Array:
-    """Where a forward difference takes each element of z, within the bounds."""
+    The steps suit a function that is accurate to all its digits.
+    """
+    (k, size), count = z.shape, last - first
+    if z.size * count > _MOST_NUMBERS and count > 1:
+        halves = (first, first + count // 2), (first + count // 2, last)
+        slopes, steps = zip(*(forward_differences(space, function, z, values, *half) for half in halves), strict=True)
+        return np.concatenate(slopes, axis=1), np.concatenate(steps, axis=1)
     moves = space.least_step + space.relative_step * np.abs(z)
-    if space.bounded:
-        return moved_inward(z, moves, space.lower, space.upper)
-    return z + moves
-
-
-def _along_axes(function: Callable[[Array], Array], z: Array, moved: Array, first: int, last: int) -> Array:
-    """The values (k, last − first, width) with one unknown at a time taken from `moved`."""
-    k, size = z.shape
-    if z.size * (last - first) > _MOST_NUMBERS and last - first > 1:
-        halves = (first, (first + last) // 2), ((first + last) // 2, last)
-        return np.concatenate([_along_axes(function, z, moved, *half) for half in halves], axis=1)
-    points = z.repeat(last - first, axis=0)
+    moved = moved_inward(z, moves, space.lower, space.upper) if space.bounded else z + moves
+    points, steps = z.repeat(count, axis=0), (moved - z)[:, first:last, None]
     points.reshape(k, -1)[:, first :: size + 1] = moved[:, first:last]
-    return function(points).reshape(k, last - first, -1)
+    changes = function(points).reshape(k, count, -1)
+    changes -= values[:, None]
+    changes /= steps
+    return changes, steps
 
 
 def _given(objective: "Objective", z: Array, outputs: Array) -> Array:
@@ -141,5 +132,5 @@ def _given(objective: "Objective", z: Array, outputs: Array) -> Array:
         prediction = outputs[:, None, : likelihood.size] + moves @ slopes
         return objective.with_scales(prediction.reshape(len(points), -1), points, objective.inputs(moves.shape[1]))
 
-    by_scales = _forward_differences(objective, linearised, z, outputs)[0][..., likelihood.size :]
+    by_scales = forward_differences(space, linearised, z, outputs, 0, z.shape[1])[0][..., likelihood.size :]
     return np.concatenate([slopes, by_scales], axis=2)

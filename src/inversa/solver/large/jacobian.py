@@ -14,7 +14,7 @@ from ...model.protocol import BudgetExhausted
 from ...problem.linear import check_adjoint
 from ...problem.space import WhitenedSpace
 from ...progress import Progress
-from ..derivatives import difference_points
+from ..derivatives import forward_differences
 
 if TYPE_CHECKING:
     from ..objective import Objective
@@ -96,13 +96,12 @@ def explicit(jacobian: LinearMap) -> LinearMap:
 
 def _differences(objective: "Objective", z: Array, outputs: Array, first: int) -> Any:
     """Forward differences by the unknowns from `first` on, a few at a time, as a sparse matrix."""
-    moved, size, parts = difference_points(objective.space, z), z.shape[1], []
+    size, parts = z.shape[1], []
     with Progress("Jacobian", "unknowns", size - first) as progress:
         for rows in batches(size - first, max(size, outputs.shape[1])):
-            index = np.arange(first, size)[rows]
-            points = z.repeat(len(index), axis=0)
-            points[np.arange(len(index)), index] = moved[0, index]
-            parts.append(sparse.csr_array((objective.outputs_at(points) - outputs) / (moved - z)[0, index, None]))
+            ends = first + rows.start, first + rows.stop
+            slopes, _ = forward_differences(objective.space, objective.outputs_at, z, outputs, *ends)
+            parts.append(sparse.csr_array(slopes[0]))
             progress.update(rows.stop)
     return sparse.vstack(parts).T.tocsr()
 
