@@ -14,8 +14,8 @@ from .soundings import Batch, about_circular_mean
 from .style import DENSE, Style, dots, label
 from .ticks import positions, scale_axis
 
-# A map has room for about this many dots along each side.
-_PLACES = 160
+# A map has room for about this many dots along each side, and for this many marks without hiding them.
+_DOTS, _MARKS = 220, 28
 
 
 def draw_map(ax: Axes, batch: Batch, plane: tuple[xr.DataArray, xr.DataArray], block: Block, values: Array) -> Axes:
@@ -40,21 +40,21 @@ def draw_map(ax: Axes, batch: Batch, plane: tuple[xr.DataArray, xr.DataArray], b
         drawn = draw_cells(ax, x.to_numpy(), y.to_numpy(), field.transpose(*y.dims, *x.dims).to_numpy(), colours)
     else:
         dense = field.size > DENSE
-        size, seen = (2.2 * dots(field.size)["ms"]) ** 2, _thinned(east, north, np.isfinite(field.values))
+        size, seen = (2.2 * dots(field.size)["ms"]) ** 2, _thinned(east, north, np.isfinite(field.values), _DOTS)
         drawn = ax.scatter(east[seen], north[seen], size, field.values[seen], lw=0, rasterized=dense, **colours)
     colour_bar(ax, drawn, label(block.name, block.units))
     for name, chosen, style in batch.marks(block):
-        marked = _thinned(east, north, on_plane(chosen).any(others).to_numpy())
+        marked = _thinned(east, north, on_plane(chosen).any(others).to_numpy(), _MARKS)
         ax.plot(east[marked], north[marked], label=name, **style)
     legend(ax, columns=2)
     return ax
 
 
-def _thinned(east: Array, north: Array, chosen: Array) -> Array:
-    """The `chosen` points, less those that would lie under another and only take time to draw."""
-    if np.count_nonzero(chosen) <= _PLACES**2 // 4:
+def _thinned(east: Array, north: Array, chosen: Array, cells: int) -> Array:
+    """The `chosen` points, or if they are many one in each cell of a grid with so many cells a side."""
+    if np.count_nonzero(chosen) <= cells**2 // 2:
         return chosen
-    places = pd.DataFrame(np.transpose([pd.cut(side[chosen], _PLACES, labels=False) for side in (east, north)]))
+    places = pd.DataFrame(np.transpose([pd.cut(side[chosen], cells, labels=False) for side in (east, north)]))
     visible = chosen.copy()
     visible[chosen] = ~places.duplicated()
     return visible
