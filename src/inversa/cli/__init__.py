@@ -14,12 +14,12 @@ from contextlib import ExitStack, contextmanager, nullcontext
 
 from ..errors import InputError
 from ..limits import require_address_space, spare_address_space
+from ..processes import import_for_good
 from .arguments import parser
 from .console import Exit, reserved_stdout, tell
 
 # What the libraries, their threads and a small run take of the address space, and what each thread of BLAS adds.
 _RUN_BYTES, _BLAS_THREAD_BYTES = 8e8, 2e8
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -58,16 +58,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 @contextmanager
 def _own_process(options: Namespace) -> Iterator[None]:
     """Save time at both ends of a process that is there only for the command."""
-    # Imports make a million objects that last. Python's default would search them for garbage again and again.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with ExitStack() as stack:
         if options.command == "run" and options.scheduler is None:
             from ..processes.executor import started_early
 
             job = "retrieval" if options.method == "oe" else "inference"
             stack.enter_context(started_early(options.workers, f"inversa.batch.{job}"))
+        import_for_good(f"{__name__}.{options.command}")
         yield
-    # So would its last collection.
+    # Python's last collection would walk through all that has been imported since.
     gc.freeze()
 
 

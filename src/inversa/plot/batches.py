@@ -65,7 +65,8 @@ def batch(
 
     Soundings that fit poorly or are not Gaussian are marked. So are those without an answer, which are left out. Up to
     400 soundings are drawn with their 95% intervals, and more as their median and spread in 200 bins. A vector is
-    drawn as an image of its mean in each bin, and a shared block element by element.
+    drawn as an image of its mean in each bin, and a shared block element by element. Of hundreds of marks, one is
+    drawn in each bin, or in each cell of a coarse grid over a map.
 
     Args:
         soundings: From `retrieve_many` or `infer_many`.

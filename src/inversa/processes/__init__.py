@@ -1,5 +1,7 @@
 """Runs a user's code in other processes, as it is in this one."""
 
+import gc
+import importlib
 import multiprocessing
 
 #: Why a model can behave otherwise in a worker, and what to do about it.
@@ -11,6 +13,19 @@ SET_UP = (
 
 class WorkerDiedError(RuntimeError):
     """The model ended the process that it ran in."""
+
+
+def import_for_good(module: str) -> None:
+    """Import a module in a process of inversa's own, and exempt all that now exists from garbage collection.
+
+    Imports make a million objects that last, which Python would otherwise search again and again.
+    """
+    gc.disable()
+    try:
+        importlib.import_module(module)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def can_start_workers() -> bool:

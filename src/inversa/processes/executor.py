@@ -4,8 +4,6 @@ Each worker is a loky executor of its own, so that its death, or stopping it, ha
 run, unless they imported code that could remember something from this one.
 """
 
-import gc
-import importlib
 import os
 import signal
 import sys
@@ -21,7 +19,7 @@ from typing import Any, NamedTuple
 import loky
 import psutil
 
-from . import WorkerDiedError
+from . import WorkerDiedError, import_for_good
 from .pickling import Pickled, may_keep_state, unpickled
 
 _IDLE_SECONDS = 300
@@ -128,16 +126,12 @@ def started_early(count: int | None, module: str) -> Iterator[None]:
     count = count or loky.cpu_count()
     for _ in range(min(count, _MOST_STARTED_EARLY)):
         _idle.append(worker := _Worker(_thread_limits(count)))
-        worker.submit(_import, module)
+        worker.submit(import_for_good, module)
     try:
         yield
     finally:
         while _idle:
             _idle.pop().stop()
-
-
-def _import(module: str) -> None:
-    importlib.import_module(module)
 
 
 def _thread_limits(count: int) -> dict[str, str]:
@@ -241,11 +235,8 @@ def _initialise(parent: int) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)
     threading.Thread(target=watch, daemon=True).start()
     # Every run needs it, and what it imports in turn is then not taken for the model's.
-    import scipy.linalg  # noqa: F401
-
+    import_for_good("scipy.linalg")
     _imported_at_start.update(sys.modules)
-    # What is here now is never garbage, so collections need not look at it.
-    gc.freeze()
 
 
 def _serve(
