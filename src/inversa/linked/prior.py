@@ -156,10 +156,6 @@ def _bounds(group: Group, u: Array, offset: Array | None) -> tuple[Array, Array]
     """The inward normals (size, b) of a group's bounds, and the room (k, b) along them, in prior sds."""
     if not (group.size and group.space.bounded):
         return np.zeros((group.size, 0)), np.zeros((len(u), 0))
-    space = group.space
-    z, moves = space.working(u, offset), space.apply_root(np.eye(group.size))
-    kept = np.isfinite(np.r_[space.lower, space.upper]) & np.tile(moves.any(axis=0), 2)
-    # Where a density falls to zero, the curvature at the end is so great that no step would ever leave it.
-    room = np.hstack([z - space.lower, space.upper - z]) * np.where(space._repels.ravel(), 0.9, 1.0)
-    scale = np.tile(space.scale, 2)
-    return (np.hstack([moves, -moves]) / scale)[:, kept], (room / scale)[:, kept]
+    normals, limits = group.space.inequalities(group.space.working(u, offset), np.eye(group.size))
+    kept = (lengths := np.linalg.norm(normals, axis=0)) > 0
+    return normals[:, kept] / lengths[kept], -limits[:, kept] / lengths[kept]

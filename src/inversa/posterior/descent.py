@@ -188,14 +188,6 @@ class Descent:
             end = v[own] + share * move
             return share * amounts * shrink[own], end, *target.evaluate(end)
 
-        def improve(own: Array, pull: Array) -> Array:
-            """Try another step from some of the points, and keep it where it is better. Returns those."""
-            second = attempt(own, pull)[1:]
-            better = second[2] < reached[own]
-            for first, other in zip((trial, outputs, reached), second, strict=True):
-                first[own[better]] = other[better]
-            return own[better]
-
         amounts, trial, outputs, reached = attempt(slice(None), model.pull)
         promised, move = np.vecdot(amounts, 2 * model.pull - amounts), (trial - v) @ self._basis.T
         length = np.linalg.norm(move, axis=1)
@@ -204,11 +196,10 @@ class Descent:
             unpredicted = target.residual(outputs) - model.residual + np.vecmat(move, model.slopes)
             extra = np.matvec(model.axes, np.matvec(model.slopes, unpredicted)) * model.sds
             if len(own := np.flatnonzero(short & (np.linalg.norm(extra * model.sds * shrink**2, axis=1) < length / 2))):
-                improve(own, model.pull[own] + extra[own])
-        # One that gained far more than it promised, as that of a noise level does from above, is lengthened.
-        own = np.flatnonzero((cost - reached > 1.3 * promised) & (promised > 0.5))
-        for factor in (2.5, 6.0):
-            own = improve(own, factor * model.pull[own]) if len(own) else own
+                curved = attempt(own, model.pull[own] + extra[own])[1:]
+                better = curved[2] < reached[own]
+                for first, second in zip((trial, outputs, reached), curved, strict=True):
+                    first[own[better]] = second[better]
         return trial, outputs, reached, promised, length
 
     def _within_walls(self, v: Array, directions: Array, amounts: Array) -> Array:

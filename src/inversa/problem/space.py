@@ -215,13 +215,17 @@ class WhitenedSpace(WorkingScale):
 
     def constrain(self, z: Array, directions: Array, amounts: Array) -> Array:
         """The nearest amounts (k, j) of directions (k, j, size) that move z to a point within the bounds."""
+        return nearest_feasible(amounts, *self.inequalities(z, directions))
+
+    def inequalities(self, z: Array, directions: Array) -> tuple[Array, Array]:
+        """The bounds on amounts of directions (..., j, size) from z (k, N), as amounts @ normals ≥ limits (k, c)."""
         low, high = np.isfinite(self.lower), np.isfinite(self.upper)
         moves = self.apply_root(directions)
-        normals = np.concatenate([moves[..., low], -moves[..., high]], axis=2)
+        normals = np.concatenate([moves[..., low], -moves[..., high]], axis=-1)
         room = np.hstack([(self.lower - z)[:, low], (z - self.upper)[:, high]])
         # Where a density falls to zero, the curvature at the end is so great that no step would ever leave it.
         repels = np.append(self._repels[0, low], self._repels[1, high])
-        return nearest_feasible(amounts, normals, np.where(repels & (room < 0), 0.9 * room, room))
+        return normals, np.where(repels & (room < 0), 0.9 * room, room)
 
     def nearest_inside(self, u: Array, offset: Array | None = None) -> Array:
         """The nearest u within the bounds. For a large correlated prior, the u of the nearest z."""

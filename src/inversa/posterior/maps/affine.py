@@ -71,7 +71,6 @@ class AffineMap:
         target, space = self.target, self.target.objective.space
         if not target.scores.walls:
             return None
-        normals, z = space.apply_root(self.root * ~target.scores.mapped), target.working(self.origin[None])[0]
-        normals, limits = np.hstack([normals, -normals]), np.r_[space.lower - z, z - space.upper]
-        kept = np.isfinite(limits) & normals.any(axis=0)
+        normals, (limits,) = space.inequalities(target.working(self.origin[None]), self.root * ~target.scores.mapped)
+        kept = normals.any(axis=0)
         return Walls(normals[:, kept], limits[kept])
