@@ -120,3 +120,15 @@ def test_curvature_across_a_bound_that_holds_costs_no_jacobian():
     assert result.converged and result.x == approx([0.5] + [1 / 1.01] * 11)
     # The model and its Jacobian at each iterate, and two checks that may each take a second call.
     assert result.calls <= 13 * (result.iterations + 1) + 4
+
+
+def test_a_saddle_in_one_sounding_costs_the_others_nothing():
+    def forward(x, power):
+        return np.array([x[0] ** power + x[1], x[1] + x[2]])
+
+    problem = iv.Problem(forward, iv.Gaussian([0, 0, 0], sd=1), iv.GaussianNoise(sd=0.1))
+    options = {"keep": ["calls"], "workers": 0}
+    alone = iv.retrieve_many(problem, np.full((40, 2), [3.0, 1]), inputs={"power": np.ones(40, int)}, **options)
+    mixed = iv.retrieve_many(problem, np.full((40, 2), [3.0, 1]), inputs={"power": np.tile([1, 2], 20)}, **options)
+    assert mixed.converged.all() and (abs(mixed.x[1::2, 0]) > 1).all()
+    assert (mixed.calls[::2] == alone.calls[::2]).all()

@@ -6,7 +6,7 @@ check shows much curvature, a few Hessian-vector products look for a direction i
 
 import numpy as np
 
-from ..arrays import Array, every, some
+from ..arrays import Array, some
 from ..linalg.box import solve_free
 from ..linalg.covariance_root import CovarianceRoot
 from ..linalg.lanczos import negative_directions
@@ -40,9 +40,10 @@ _LENGTHS, _SHORTEST = np.geomspace(0.01, 30, 8), 3
 _FLAT_LENGTHS = np.array([1e-3, 0.03, 0.3, 0.9, 3, 30])
 
 
-def may_be_saddle(point: Linearisation, cov_root: CovarianceRoot, second_order: Array, starts: Array) -> bool:
-    """Whether any member shows a sign that `lower_states` would follow up."""
-    return some(cov_root.null) or not every(np.abs(second_order) < _SUSPECT) or some(_unmoved(point, starts))
+def saddle_signs(point: Linearisation, cov_root: CovarianceRoot, second_order: Array, starts: Array) -> Array:
+    """(k,) which members show a sign that `lower_states` would follow up."""
+    signs, idle = ~(np.abs(second_order) < _SUSPECT), cov_root.null | _unmoved(point, starts)
+    return signs | idle.any(axis=1) if some(idle) else signs
 
 
 def lower_states(

@@ -14,7 +14,7 @@ from .derivative_check import check_derivatives
 from .gauss_newton import Settings, Stop, descend
 from .linearisation import Linearisation, linearise, linearised_with
 from .objective import Objective
-from .saddle import lower_states, may_be_saddle
+from .saddle import lower_states, saddle_signs
 from .status import Status
 
 _MOST_ROUNDS = 8
@@ -76,7 +76,7 @@ def solve_compiled(objective: Objective, start: Array, settings: Settings = _DEF
             return solve(objective, start, settings)
         solution = _solution(objective, descend(objective, descent.point, settings, descent.iterations))
         ended = solution.point is descent.point and solution.status.item() == Status.CONVERGED
-        if ended and not may_be_saddle(descent.point, solution.cov_root, descent.second_order, start):
+        if ended and not some(saddle_signs(descent.point, solution.cov_root, descent.second_order, start)):
             return solution
         return _verified(objective, solution, settings, linearise(objective, start))
 
@@ -159,12 +159,13 @@ def _verified(
             doubtful[converged], second_order[converged] = check_derivatives(
                 objective.take(converged), part.point, part.cov_root
             )
-    if not (objective.accuracies or some(doubtful) or may_be_saddle(point, cov_root, second_order, first.u)):
+    signs = saddle_signs(point, cov_root, second_order, first.u)
+    if not (objective.accuracies or some(doubtful) or some(signs)):
         return solution
 
     restarts = _relearn(objective, solution, doubtful)
     converged = (status == Status.CONVERGED) & ~np.isin(np.arange(len(status)), list(restarts))
-    if (members := np.flatnonzero(converged)).size:
+    if (members := np.flatnonzero(converged & signs)).size:
         part = solution.take(members)
         lower = lower_states(
             objective.take(members), part.point, part.cov_root, second_order[members], first.take(members)
