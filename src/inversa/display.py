@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections.abc import Iterable, Sequence
 from html import escape
+from itertools import compress
 from typing import NamedTuple
 
 MOST_ROWS = 60
@@ -17,10 +18,16 @@ class Table(NamedTuple):
 
     def shown(self) -> list[Sequence[str]]:
         """The header and the rows to show."""
-        if len(self.rows) <= MOST_ROWS:
-            return [self.header, *self.rows]
-        gap = [f"… {len(self.rows) - MOST_ROWS} more", *[""] * (len(self.header) - 1)]
-        return [self.header, *self.rows[: MOST_ROWS // 2], gap, *self.rows[-MOST_ROWS // 2 :]]
+        header, rows = self.without_empty_columns()
+        if len(rows) <= MOST_ROWS:
+            return [header, *rows]
+        gap = [f"… {len(rows) - MOST_ROWS} more", *[""] * (len(header) - 1)]
+        return [header, *rows[: MOST_ROWS // 2], gap, *rows[-MOST_ROWS // 2 :]]
+
+    def without_empty_columns(self) -> "Table":
+        """A table without rows keeps its header."""
+        used = [not self.rows or any(row[j] for row in self.rows) for j in range(len(self.header))]
+        return Table(list(compress(self.header, used)), [list(compress(row, used)) for row in self.rows])
 
     def text(self) -> str:
         rows = self.shown()
@@ -91,6 +98,11 @@ def span(lower: float, upper: float) -> str:
 def times(ratio: float) -> str:
     """`1.9 times`, with the digits that tell it from 1."""
     return f"{rounded(ratio, min(abs(ratio - 1) * 4, ratio))} times"
+
+
+def percent(share: float) -> str:
+    """`4.4%`, with two significant digits for small shares."""
+    return f"{share:.1%}" if share > 0.01 else f"{100 * share:.2g}%"
 
 
 def label_texts(labels: Iterable[object]) -> list[str]:

@@ -256,3 +256,10 @@ def test_the_steps_of_a_random_walk_are_converted():
     batch = iv.retrieve_many(problem, [0, 3], linked={"a": iv.RandomWalk([0, 1], sd=1000 * u.mV)}, workers=0)
     # a² + (b − 3)² + (b − a)² is least at (1, 2).
     assert batch.a.values == approx([1, 2], abs=1e-3)
+
+
+def test_the_units_that_a_plain_model_is_taken_to_have_are_told():
+    result = iv.retrieve(line(noise=iv.GaussianNoise(sd=0.1 * u.V)), 1e3 * Y * u.mV)
+    assert "taken to be in mV" in result.fit and "units='V'" in result.fit
+    stated = iv.retrieve(line(noise=iv.GaussianNoise(sd=0.1 * u.V, units="V")), 1e3 * Y * u.mV)
+    assert "taken to be" not in stated.fit

@@ -94,6 +94,11 @@ def test_longitude_and_latitude_give_a_map_with_the_troubles_marked():
     assert [drawn(ax, each).get_xydata().tolist() for each in ("poor fit (1)", "no answer")] == [[[5, 8]], [[3, 7]]]
 
 
+def test_a_map_across_the_date_line_is_in_one_piece():
+    ax = iv.plot.batch(rows(lon=[178.0, -179, 179, -177], lat=[9.0, 8, 7, 9]), "level", axes())
+    assert ax.collections[0].get_offsets()[:, 0].tolist() == [178, 181, 183]
+
+
 ANGLE = [70.0, 50, 40, 45]
 
 

@@ -21,10 +21,12 @@ def square(calls, function=np.square, **options):
     return iv.Problem(model, prior, iv.GaussianNoise(sd=0.5), derived=derived)
 
 
-def test_a_finished_posterior_of_format_1_is_resumed_for_one_call():
-    stored, calls = iv.load(FORMAT_1), []
-    result = iv.infer(square(calls), 9.5, resume=stored, ess=400)
-    assert result.reliable and np.array_equal(result.values, stored.values) and len(calls) == 1
+def test_a_finished_posterior_of_format_1_is_checked_and_keeps_its_draws():
+    stored = iv.load(FORMAT_1)
+    result = iv.infer(square([]), 9.5, resume=stored, ess=400)
+    assert result.reliable and np.isin(stored.values, result.values).all()
+    # The search and the check of the tails are made anew, since that release could miss a mode.
+    assert result.calls > stored.calls + 64 and result.searched != stored.searched
 
 
 def test_the_draws_of_format_1_count_towards_a_larger_ess():

@@ -241,7 +241,10 @@ class Retrieval(Information):
 
     @property
     def fit(self) -> str:
-        """The fit test, in words."""
+        """The fit test in words, with any assumption about units that it rests on."""
+        return f"{self._fit_test()} {self.problem.assumed_units}".rstrip()
+
+    def _fit_test(self) -> str:
         cost = f"The cost is {self.cost:.5g}"
         if np.isnan(self.p_value):
             return f"{cost}. The fit cannot be tested."

@@ -22,6 +22,8 @@ def draw_map(ax: Axes, batch: Batch, plane: tuple[xr.DataArray, xr.DataArray], b
     """Cells where the soundings lie on a grid, and otherwise dots. Other dimensions are reduced to their median."""
     x, y = (each.copy(data=positions(each, axis)) for each, axis in zip(plane, (ax.xaxis, ax.yaxis), strict=True))
     x, y = (xr.DataArray(each.variable.to_base_variable()) for each in (x, y))
+    if str(plane[0].name).lower().startswith("lon"):
+        x = _in_one_piece(x)
     dims = [dim for dim in batch.dims if dim in x.dims + y.dims]
     others = [dim for dim in batch.dims if dim not in dims]
 
@@ -48,6 +50,13 @@ def draw_map(ax: Axes, batch: Batch, plane: tuple[xr.DataArray, xr.DataArray], b
         ax.plot(east[marked], north[marked], label=name, **style)
     legend(ax, columns=2)
     return ax
+
+
+def _in_one_piece(longitude: xr.DataArray) -> xr.DataArray:
+    """Degrees east, counted so that a region across the date line or the prime meridian is not torn in two."""
+    counts = longitude, longitude % 360, (longitude + 180) % 360 - 180
+    spans = [float(each.max() - each.min()) for each in counts]
+    return counts[int(np.argmin(spans))] if min(spans) < 180 < spans[0] else longitude
 
 
 def _thinned(east: Array, north: Array, chosen: Array, cells: int) -> Array:

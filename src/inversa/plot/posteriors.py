@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..arrays import Array
+from ..display import percent
 from ..errors import InputError, UndefinedError
-from ..posterior.causes import percent
 from ..posterior.result import Posterior
 from ..problem.layout import shortest
 from ..sampling.sample import resample, weighted_quantile

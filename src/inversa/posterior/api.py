@@ -102,10 +102,8 @@ def infer(
         if resume is None
         else _checkpoint_of(resume, plain)
     )
-    # A result that holds no calls cannot be retraced. Its draws are used instead.
+    # A result that holds no calls cannot be retraced. Its draws count if they pass today's checks.
     stored = resume.sample if resume is not None and not len(record.predictions.states) else None
-    if resume is not None and stored is not None and resume.reliable and resume.ess >= ess and method == "auto":
-        return resume
     evaluator: Evaluator = model.evaluator
     if checkpoint is not None:
         evaluator = CheckpointFile(evaluator, Path(checkpoint).expanduser())

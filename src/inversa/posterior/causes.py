@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from ..arrays import Array
-from ..display import listed, rounded
+from ..display import listed, percent, rounded
 from ..gaussian.retrieval import Retrieval
 from ..model.evaluator import BudgetExhausted
 from ..problem.layout import Block
@@ -53,11 +53,6 @@ def shape_of_mode(
     if worst >= len(gaussian.x) and not checks.failed[: len(gaussian.x)].any():
         causes.append(f"{name} is not linear over the posterior, so its sd cannot be had by linear propagation.")
     return causes + _curvatures(objective, gaussian, worst)
-
-
-def percent(share: float) -> str:
-    """`4.4%`, with two significant digits for small shares."""
-    return f"{share:.1%}" if share > 0.01 else f"{100 * share:.2g}%"
 
 
 def _bounds(gaussian: Retrieval) -> list[str]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..arrays import Array
-from ..display import counted, listed
+from ..display import counted, listed, percent
 from ..errors import InputError, whole_number
 from ..gaussian.from_solver import retrieval_of
 from ..gaussian.retrieval import Retrieval
@@ -20,7 +20,7 @@ from ..solver.solve import Solution
 from . import thresholds
 from .acceptance import Acceptance
 from .adaptive import importance_sample
-from .causes import other_modes, percent, shape_of_mode
+from .causes import other_modes, shape_of_mode
 from .chains import sample_by_chains, try_chains
 from .checks import Checker
 from .maps import MAPS, AmplitudeMap

@@ -15,6 +15,7 @@ from ..limits import SMALL_STATE, require_matrices
 from ..problem.layout import Block
 from ..sampling.sample import Sample, resample, weighted_quantile
 from . import thresholds
+from .quoting import Quote, joined_intervals, quote
 
 
 class Marginal(BlockResult):
@@ -149,24 +150,34 @@ class Marginal(BlockResult):
         """A `Dataset` with the mean and the sd."""
         return build_dataset([self.block], variables(self.block, self.mean, self.sd))
 
-    def described(self) -> list[tuple[str, str, str]]:
-        """For each element its name, `mean ± sd` and 95% intervals, as text. A large block has one row, of ranges."""
+    def quote(self, element: int = 0) -> Quote:
+        """What to quote of an element: its mean and sd if they describe it, and otherwise its median or its modes."""
+        return quote(self.values[:, element], self.weights, self.basins, bool(np.ravel(self.sd_reliable)[element]))
+
+    def described(self) -> list[tuple[str, str, str, str]]:
+        """For each element as text: its name, its `quote`, its 95% intervals, and `mean ± sd` if that was not quoted.
+
+        A large block has one row, of ranges.
+        """
         if self.block.size > SMALL_STATE:
             (name,), (ranges,) = table_rows(self.block, np.ravel(self.mean), np.ravel(self.sd))
-            return [(name, ranges, "")]
+            return [(name, ranges, "", "")]
         rows = []
         intervals = self.intervals() if self.block.shape else [self.intervals()]
         figures = np.ravel(self.mean), np.ravel(self.sd), np.ravel(self.sd_reliable)
-        for name, mean, sd, reliable, parts in zip(self.block.elements, *figures, intervals, strict=True):
-            texts = [span(lower, upper) for lower, upper in parts]
-            remarks = [f"{len(parts)} modes"] * (len(parts) > 1) + ["faint tail"] * (not reliable)
-            moments = plus_minus(mean, sd) + (f" ({', '.join(remarks)})" if remarks else "")
-            rows.append((name, moments, ", ".join(texts[:3]) + (", …" if len(texts) > 3 else "")))
+        for i, (mean, sd, reliable, parts) in enumerate(zip(*figures, intervals, strict=True)):
+            within = ", ".join(span(*part) for part in parts[:3]) + ", …" * (len(parts) > 3)
+            moments = plus_minus(mean, sd) + " (faint tail)" * (not reliable)
+            quoted = self.quote(i) if np.isfinite([mean, sd]).all() else None
+            lead, rest = (moments, "") if quoted is None or quoted.kind == "mean" else (quoted.brief(), moments)
+            rows.append((self.block.element(i), lead, within, rest))
         return rows
 
     def summary(self) -> Summary:
         rows = [[*row, self.units or ""] for row in self.described()]
-        return Summary(self.block.name, [Table(["", "posterior", "95% within", "units"], rows), *faint_tails([self])])
+        return Summary(
+            self.block.name, [Table(["", "posterior", "95% within", "mean ± sd", "units"], rows), *faint_tails([self])]
+        )
 
     @cached_property
     def _relative_sd_error(self) -> Array:
@@ -197,14 +208,3 @@ def _levels(q: Any) -> Array:
 def _central(p: float) -> Array:
     require_probability(p)
     return np.array([1 - p, 1 + p]) / 2
-
-
-def joined_intervals(intervals: list[Array]) -> list[tuple[float, float]]:
-    """Their union, as disjoint intervals."""
-    joined: list[tuple[float, float]] = []
-    for lower, upper in sorted(pair.tolist() for pair in intervals):
-        if joined and lower <= joined[-1][1]:
-            joined[-1] = joined[-1][0], max(upper, joined[-1][1])
-        else:
-            joined.append((lower, upper))
-    return joined

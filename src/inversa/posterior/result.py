@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..display import Summary, Table, counted, plus_minus
+from ..display import Summary, Table, counted, percent, plus_minus
 from ..errors import whole_number
 from ..gaussian.quantity import table_rows
 from ..gaussian.retrieval import Retrieval
 from ..problem.layout import Block, Layout
 from ..sampling.sample import Sample
-from .causes import percent
 from .checkpoint import NO_CALLS, Checkpoint
 from .emulation.record import Emulation
 from .marginal import Marginal, faint_tails
@@ -173,7 +172,7 @@ class Posterior(Marginal):
                 outcomes = np.array([", ".join(f"{count:,} {word}" for word, count in counts)])
             columns = zip(self[block.name].described(), local, outcomes, strict=True)
             rows += [[*true, block.units or "", gaussian, str(outcome)] for true, gaussian, outcome in columns]
-        return Table(["", "posterior", "95% within", "units", "Gaussian answer", "verdict"], rows)
+        return Table(["", "posterior", "95% within", "mean ± sd", "units", "Gaussian answer", "verdict"], rows)
 
     def _natural(self, span: slice) -> Array:
         return np.exp(self.table[:, span], out=self.table[:, span].copy(), where=self.layout.logarithmic[span])

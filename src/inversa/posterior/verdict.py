@@ -99,7 +99,7 @@ class Verdict(Printable):
             return ["For every quantity the mean, the sd and the 95% interval agree with the sampled posterior."]
         passing = [block.name for block in self.layout if self[block.name].ok]
         findings = [reason for block in self.layout for reason in self._findings(block)]
-        adequate = [f"It is adequate for {listed(passing)}."] if passing else []
+        adequate = [f"The Gaussian answer is adequate for {listed(passing)}."] if passing else []
         return [*self.obstacles, *self.causes, *findings, *adequate]
 
     def __getitem__(self, name: str) -> BlockVerdict:

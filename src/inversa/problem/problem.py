@@ -222,6 +222,17 @@ class Problem(Printable):
         self._adapted[:] = [problem := self._with(noise, form, quantities)]
         return problem
 
+    @property
+    def assumed_units(self) -> str:
+        """In words, what is assumed if the noise states no `units`, and its scale and `y` differ in theirs."""
+        of_scale, taken = self._stated_noise.form.units, self.form.units
+        if not self._stated_noise.units_from_scale or of_scale == taken:
+            return ""
+        return (
+            f"Plain numbers from the model are taken to be in {taken}, as `y` is. If they are in {of_scale}, give the "
+            f"noise units={of_scale!r}."
+        )
+
     def _with(self, noise: Noise, form: Form, quantities: dict[str, Callable[[Any], Any]]) -> "Problem":
         problem = copy.copy(self)
         del vars(problem)["_likelihoods"]

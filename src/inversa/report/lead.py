@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from ..display import after_number, listed, plus_minus, rounded, span, times
+from ..display import after_number, listed, percent, plus_minus, rounded, span, times
 from ..gaussian.information import Information
 from ..plot.choice import Element, elements_of
-from ..posterior.causes import percent
-from ..posterior.quoting import quote
 from ..posterior.result import Posterior
 from .parts import MOST_CARDS, SHORT, Card
 
@@ -26,10 +24,10 @@ def posterior_card(result: Posterior, element: Element) -> Card:
     marginal = result[element.block.name]
     if not np.isfinite(marginal.values[:, element.offset]).all():
         return _no_value(element)
-    kind, values, remarks = quote(marginal, element.offset)
+    kind, values, remarks = marginal.quote(element.offset)
     if kind != "modes":
         what = "Mean ± sd" if kind == "mean" else "Median"
-        return Card(element.name, values, element.block.units, f"{what}. {remarks[0]}")
+        return Card(element.name, values, element.block.units, f"{what}. 95% within {remarks[0]}")
     remark = f"{len(values)} modes{', the heaviest' * (len(values) > _MOST_MODES)} with their shares of the mass"
     return Card(element.name, values[:_MOST_MODES], element.block.units, remark, remarks)
 
@@ -86,7 +84,7 @@ def change(result: Posterior, element: Element) -> str:
     if not np.isfinite([moved, ratio, held]).all():
         return f"For {name}, optimal estimation gives {local}, which could not be checked."
     holds = f"The Gaussian's 95% interval holds {percent(held)} of the mass."
-    if (quoted := quote(result[block.name], element.offset)).kind == "modes":
+    if (quoted := result[block.name].quote(element.offset)).kind == "modes":
         modes = [f"{share} at {value}{units}" for value, share in zip(quoted.values, quoted.remarks, strict=True)]
         return f"For {name}, optimal estimation gives {local}. The truth has {listed(modes, _MOST_MODES)}. {holds}"
     offset = f"{rounded(abs(moved), width)}{units} {'higher' if moved > 0 else 'lower'}"

@@ -1,6 +1,6 @@
 """Lays a table out so that its main rows are all in view."""
 
-from itertools import compress, groupby
+from itertools import groupby
 
 from ..display import Table
 from .parts import SHORT
@@ -16,17 +16,10 @@ def folded(table: Table) -> list[tuple[str, Table]]:
     for name, run in groupby(table.rows, lambda row: row[0].partition("[")[0] if row[0].endswith("]") else None):
         members = list(run)
         if name and len(members) > _LONGEST_OPEN:
-            vectors.append((f"{name}: {len(members):,} elements", _trimmed(Table(table.header, members))))
+            vectors.append((f"{name}: {len(members):,} elements", Table(table.header, members).without_empty_columns()))
         elif name and len(members) > SHORT:
             last += members
         else:
             rows += members
     rows += last
-    return [("", _trimmed(Table(table.header, rows)))] * bool(rows) + vectors
-
-
-def _trimmed(table: Table) -> Table:
-    """A table without its empty columns, and without its middle if it is very long."""
-    rows = table.rows if len(table.rows) <= _MOST_ROWS else table.shown()[1:]
-    used = [any(row[j] for row in rows) for j in range(len(table.header))]
-    return Table(list(compress(table.header, used)), [list(compress(row, used)) for row in rows])
+    return [("", Table(table.header, rows).without_empty_columns())] * bool(rows) + vectors
