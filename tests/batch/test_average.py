@@ -154,3 +154,14 @@ def test_angles_have_a_circular_mean():
 def test_what_cannot_be_averaged_is_refused(image, arguments, words):
     with pytest.raises(iv.InputError, match=words):
         iv.average(image, **{"name": "a"} | arguments)
+
+
+def test_a_mean_of_lognormal_medians_is_not_passed_off_as_the_mean():
+    rng = np.random.default_rng(0)
+    truth = rng.lognormal(0, 1, 2000)
+    problem = iv.Problem(iv.Model(np.log, vectorized=True), iv.LogNormal(1.0, log_sd=1.0), iv.GaussianNoise(sd=0.5))
+    ys = np.log(truth) + rng.normal(0, 0.5, len(truth))
+    with pytest.warns(iv.ReliabilityWarning, match="too low.*infer_many"):
+        medians = iv.average(iv.retrieve_many(problem, ys, workers=0), "x")
+    means = iv.average(iv.infer_many(problem, ys, workers=0), "x")
+    assert medians.x < truth.mean() - 5 * medians.x_sd and abs(means.x - truth.mean()) < 3 * means.x_sd

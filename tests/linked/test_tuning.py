@@ -67,3 +67,19 @@ def test_smoothness_is_the_integral_on_an_uneven_grid_in_any_order(order):
     precision = iv.covariance.smoothness(grid, 2.0, order=order)
     assert np.sin(grid) @ precision @ np.sin(grid) == approx(np.pi, rel=0.03)
     assert np.abs(precision @ grid ** (order - 1)).max() < 1e-12 * precision.max()
+
+
+def test_a_large_nonlinear_batch_is_tuned_on_its_settled_evidence():
+    rng, depth = np.random.default_rng(0), np.linspace(0, 1, 4)
+    ys = 1.1 * rng.normal(1, 0.3, (1000, 1)) * (1 + depth) + rng.normal(0, 0.1, (1000, 4))
+    model = iv.Model(lambda x, gain: (gain * x)[:, None] * (1 + depth), vectorized=True)
+
+    def batch(sd, **options):
+        prior = {"x": iv.Gaussian(1.0, sd=0.3), "gain": iv.Gaussian(1.0, sd=0.3)}
+        problem = iv.Problem(model, prior, iv.GaussianNoise(sd=sd))
+        return iv.retrieve_many(problem, ys, shared=["gain"], workers=0, **options)
+
+    with pytest.warns(iv.ReliabilityWarning, match="biased"):
+        tuning = iv.tune(batch, start={"sd": 0.11})
+        settled = batch(tuning.values["sd"], tolerance=1e-6)
+    assert abs(tuning.result.log_evidence - settled.log_evidence) < 0.05

@@ -5,6 +5,7 @@ soundings. In a mean with weights w, the variances of the first add up as Σ w�
 of the second is Σₖ (Σ wᵢ eᵢₖ)², which does not.
 """
 
+import warnings
 from collections.abc import Iterable
 from math import prod
 from typing import Any
@@ -14,8 +15,8 @@ import xarray as xr
 from scipy import sparse
 
 from ..arrays import Array
-from ..display import listed
-from ..errors import InputError, UndefinedError
+from ..display import listed, times
+from ..errors import InputError, ReliabilityWarning, UndefinedError
 from ..gaussian.dataset import build_dataset
 from ..limits import require_memory
 from ..linked.errors import linked_variance, warn_of_bias
@@ -23,6 +24,8 @@ from ..problem.layout import Block, shortest
 from .groupings import Grouping, along_soundings, groupings
 from .reader import FlatBatch
 
+# With a bias of more sds than this, a 95% interval holds the truth less often than the verdict's 92%.
+_MOST_SHORTFALL = 0.5
 _PARTS = {
     "sd": "standard deviation of the error",
     "random_sd": "part of the error that is independent between soundings, and averages down,",
@@ -74,7 +77,20 @@ def average(
         variances["linked_sd"] = linked_variance(nodes, batch["link_correlation"].values, linked, groups.of_row, count)
     sds = {part: np.sqrt(variance) for part, variance in ({"sd": sum(variances.values())} | variances).items()}
     warn_of_bias(batch, stacklevel=2)
+    if block.logarithmic and "reliable" not in batch:
+        _warn_of_medians(name, groups.total(groups.weighted(sd**2 / (2 * x)))[..., 0], sds["sd"])
     return _dataset(flat, block, groups, _mean(x, groups, block), sds)
+
+
+def _warn_of_medians(name: str, shortfall: Array, sd: Array) -> None:
+    """The Gaussian answer of a lognormal block is its median, which lies below its mean in every sounding."""
+    if (worst := np.divide(shortfall, sd, out=np.zeros_like(sd), where=sd > 0).max(initial=0)) > _MOST_SHORTFALL:
+        warnings.warn(
+            f"These means of {name!r} are too low, by up to {times(worst)} their sd. `retrieve_many` gives the median "
+            "of a lognormal block, and that error does not average down. Average the result of `infer_many`.",
+            ReliabilityWarning,
+            stacklevel=3,
+        )
 
 
 class _Groups:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
@@ -22,6 +23,10 @@ _CLOSE = 1e-4
 # A value whose log has a larger sd than this is not determined: the evidence levels off in some direction.
 _UNDETERMINED = 10.0
 _MOST_ITERATIONS = 60
+# The evidence of a large joint batch changes by about 1 within the usual tolerance of its mode, and needs this one.
+_JOINT_TOLERANCE = 1e-4
+#: The tolerance of a joint batch that is given none. `tune` sets it while it calls the user's function.
+JOINT_TOLERANCE: ContextVar[float | None] = ContextVar("joint_tolerance", default=None)
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,7 +92,11 @@ class _Evidence:
 
     def result(self, logs: Array) -> Any:
         self.evaluations += 1
-        return self._function(**dict(zip(self._names, np.exp(logs).tolist(), strict=True)))
+        token = JOINT_TOLERANCE.set(_JOINT_TOLERANCE)
+        try:
+            return self._function(**dict(zip(self._names, np.exp(logs).tolist(), strict=True)))
+        finally:
+            JOINT_TOLERANCE.reset(token)
 
     def __call__(self, logs: Array) -> float:
         first = not self.evaluations

@@ -11,6 +11,7 @@ import numpy as np
 from ...arrays import Array
 from ...gaussian.estimate import Estimate
 from ...linked.marginal import marginal_estimate
+from ...linked.tuning import JOINT_TOLERANCE
 from ...model.evaluator import evaluator_for
 from ...problem.binding import rows_of
 from ...problem.layout import Block, Layout
@@ -37,7 +38,8 @@ class JointJob(RetrievalJob):
 
     def __init__(self, fit: "JointFit", layout: Layout, channels: int, keep: Any, options: dict[str, Any]) -> None:
         self.partition, self._fit = fit.prior.partition, fit
-        self.settings = Settings(**{name: value for name, value in options.items() if name in Settings._fields})
+        settings = Settings(**{name: value for name, value in options.items() if name in Settings._fields})
+        self.settings = settings._replace(tolerance=settings.tolerance or JOINT_TOLERANCE.get())
         self._shared_names = list(self.partition.shared.layout.blocks)
         super().__init__(self.partition.problem, layout, channels, keep, options | fit.options())
         # A pass does less for each sounding than a whole retrieval, so more of them share a step's overhead.
