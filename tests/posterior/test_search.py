@@ -53,6 +53,17 @@ def test_a_light_mode_at_a_fold_gets_its_weight():
     exact.assert_moments(result, mean, sd)
 
 
+def test_a_very_light_mode_at_a_fold_is_drawn_from_at_its_true_width():
+    # It holds 0.06% of the mass and most of the variance. Draws at the Fisher width would all miss it.
+    def fold(x):
+        return x - 2.905 * np.exp(-(((x - 2.044) / 0.2217) ** 2) / 2)
+
+    model = iv.Model(lambda x: np.c_[fold(x[:, 0]), x[:, 1:]], vectorized=True)
+    result = iv.infer(iv.Problem(model, iv.Gaussian(np.zeros(3), sd=1), iv.GaussianNoise(sd=0.0324)), [-0.971, 0, 0])
+    _, sd = exact.moments(lambda x: -(x**2 + ((fold(x) + 0.971) / 0.0324) ** 2) / 2, -6, 6)
+    assert sd > 2 * result.gaussian.sd[0] and result.sd[0] == approx(sd, rel=0.2) and result.calls < 4000
+
+
 def test_a_poor_fit_alone_does_not_lengthen_the_search():
     rng = np.random.default_rng(0)
     kernel, noise = rng.uniform(0, 0.02, (28, 300)) * (rng.random((28, 300)) < 0.3), rng.standard_normal(300)
