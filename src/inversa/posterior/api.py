@@ -81,15 +81,15 @@ def infer(
     require_problem(problem)
     seed = whole_seed(seed)
     require_options(method, DEFAULT_ESS if ess is None else ess, max_calls, seed, problem)
+    if not isinstance(resume, Posterior | None):
+        raise InputError(f"`resume` must be a result of `infer`, but it is a {type(resume).__name__}.")
     problem = problem.adapted(y, inputs)
     data = problem.measurement(y, inputs)
-    model = CallBudget(evaluator_for(problem, data), max_calls or DEFAULT_BUDGET, getattr(resume, "calls", 0))
+    model = CallBudget(evaluator_for(problem, data), max_calls or DEFAULT_BUDGET, resume.calls if resume else 0)
     plain = Objective(problem, data, model, RouteOptions() if method == "auto" else DENSE)
     if not plain.route.explicit:
         from .large import LargeExamination
 
-        if not isinstance(resume, Posterior | None):
-            raise InputError(f"`resume` must be a result of `infer`, but it is a {type(resume).__name__}.")
         if checkpoint is not None:
             warnings.warn("No checkpoint is written for so large a state.", InversaWarning, stacklevel=2)
         begin = problem.coordinates(start if resume is None else resume.gaussian.x, "`start`")
@@ -97,13 +97,9 @@ def infer(
             result = LargeExamination(plain, _retrieve(plain, begin), ess and int(ess), seed, bar).run()
         return _warned(result)
     ess = ess or DEFAULT_ESS
-    record = (
-        Checkpoint(int(seed), problem.coordinates(start, "`start`"))
-        if resume is None
-        else _checkpoint_of(resume, plain)
-    )
+    record = _checkpoint_of(resume, plain) if resume else Checkpoint(int(seed), problem.coordinates(start, "`start`"))
     # A result that holds no calls cannot be retraced. Its draws count if they pass today's checks.
-    stored = resume.sample if resume is not None and not len(record.predictions.states) else None
+    stored = resume.sample if resume and not len(record.predictions.states) else None
     evaluator: Evaluator = model.evaluator
     if checkpoint is not None:
         evaluator = CheckpointFile(evaluator, Path(checkpoint).expanduser())
@@ -179,10 +175,8 @@ def _is_expensive(problem: Problem, record: Checkpoint, log: CallLog, calls_left
 
 def _checkpoint_of(earlier: Posterior, objective: Objective) -> Checkpoint:
     """The checkpoint of an earlier run, if that was for this objective."""
-    if not isinstance(earlier, Posterior) or earlier.checkpoint is None:
-        raise InputError(
-            f"`resume` must be a result of `infer`, but it is a {type(earlier).__name__} with no checkpoint."
-        )
+    if earlier.checkpoint is None:
+        raise InputError("`resume` holds no record of its run, so it cannot be continued. Leave it out to start anew.")
     if not _is_same(objective, earlier.gaussian):
         raise InputError(
             "`resume` is the result for another problem, measurement or inputs. Leave it out to start anew."

@@ -26,19 +26,10 @@ from ..solver.large.jacobian import cost_and_gradient
 from ..solver.objective import Objective
 from ..solver.solve import solve
 from ..solver.status import Status
+from . import thresholds
 from .checks import GAUSSIAN_SDS, IDEAL, Checks, GaussianAnswer, compared, judged_values
 from .modes import Mode
 from .result import Posterior
-from .thresholds import (
-    LARGE_ESS,
-    LARGE_LEAST_ESS,
-    LARGE_MOST_DIVERGED,
-    LARGE_MOST_ESS,
-    LARGE_RHAT,
-    POOR_MINIMUM,
-    QUADRATIC,
-    QUADRATIC_DRAWS,
-)
 from .verdict import Verdict, poor_fit
 
 # By default the draws take this many numbers, which is 270 MB, unless that is fewer than `_LEAST_DRAWS`.
@@ -65,7 +56,8 @@ class LargeExamination:
         self._objective, self._gaussian, self._estimate = objective, gaussian, gaussian.estimate
         self._budget, self._ess, self._progress = objective.evaluator, ess, progress
         self._rng, size = np.random.default_rng(seed), objective.space.size
-        self._most_draws = 5 * ess if ess else min(max(_MOST_NUMBERS // size, _LEAST_DRAWS), 2 * LARGE_MOST_ESS)
+        affordable = min(max(_MOST_NUMBERS // size, _LEAST_DRAWS), 2 * thresholds.LARGE_MOST_ESS)
+        self._most_draws, self._least_ess = 5 * ess if ess else affordable, ess or thresholds.LARGE_LEAST_ESS
         require_memory(7 * (ess or self._most_draws) * size, f"Draws of {size:,} unknowns", "Lower `ess`.")
         self._searched = "No search was made for other modes."
         self._sd = np.full(gaussian.layout.size, np.nan)
@@ -86,10 +78,9 @@ class LargeExamination:
             self._sd = GaussianAnswer.of(self._estimate).sd[0]
             sample = self._sample()
         except BudgetExhausted:
-            sample = (
-                self._from_chains() if len(self._points) >= LARGE_LEAST_ESS else no_sample(self._objective.space.size)
-            )
-            if sample.ess < (self._ess or LARGE_LEAST_ESS):
+            enough = len(self._points) >= thresholds.LARGE_LEAST_ESS
+            sample = self._from_chains() if enough else no_sample(self._objective.space.size)
+            if sample.ess < self._least_ess:
                 budget = counted(int(self._budget.max_calls), "call")
                 sample = replace(sample, doubts=(f"The budget of {budget} ran out. Raise `max_calls`.",))
         finally:
@@ -97,11 +88,12 @@ class LargeExamination:
         return self._conclude(sample)
 
     def _sample(self) -> Sample:
+        """Gaussian draws if the cost is quadratic at a few of them, and otherwise chains that start from those."""
         objective, system, mode = self._objective, self._estimate.covariance.system, self._estimate.u
-        moves = np.vstack([self._draw(self._rng) for _ in range(QUADRATIC_DRAWS)])
+        moves = np.vstack([self._draw(self._rng) for _ in range(thresholds.QUADRATIC_DRAWS)])
         lengths = np.array([system.squared_length(move) for move in moves])
         departures = (objective.cost(mode + moves) - self._gaussian.cost - lengths) / 2
-        if np.sqrt(np.mean(departures**2)) < QUADRATIC and not self._near_bounds():
+        if np.sqrt(np.mean(departures**2)) < thresholds.QUADRATIC and not self._near_bounds():
             self._searched = "The cost is quadratic at draws from the Gaussian answer."
             return self._from_gaussian()
         starts = mode + moves[np.isfinite(departures)][:_CHAINS]
@@ -128,12 +120,12 @@ class LargeExamination:
         return space.bounded and np.nansum(ndtr(-room)) > 0.01
 
     def _from_gaussian(self) -> Sample:
-        count, system = self._ess or min(self._most_draws, LARGE_MOST_ESS), self._estimate.covariance.system
+        count, system = self._ess or min(self._most_draws, thresholds.LARGE_MOST_ESS), self._estimate.covariance.system
         u = np.empty((count, self._objective.space.size))
         for rows in batches(*u.shape):
             u[rows] = self._estimate.u + system.draws(self._rng, rows.stop - rows.start, _TOLERANCE)[0]
         log_mass = self._gaussian.log_evidence - self._estimate.log_constant
-        error = np.hypot(self._gaussian.log_evidence_error, QUADRATIC)
+        error = np.hypot(self._gaussian.log_evidence_error, thresholds.QUADRATIC)
         return Sample(_GAUSSIAN, u, np.full(count, 1 / count), count, log_mass=log_mass, log_mass_error=error)
 
     def _second_start(self) -> list[str]:
@@ -154,7 +146,7 @@ class LargeExamination:
         rise = other.point.cost[0] - gaussian.cost
         found = f"another mode, {distance:.3g} sds away, whose cost is {rise:+.4g}"
         self._searched = f"One more start, drawn from the prior, led to {found}."
-        if rise > POOR_MINIMUM:
+        if rise > thresholds.POOR_MINIMUM:
             return []
         return ["There is more than one mode, and the sample covers only the first."]
 
@@ -180,16 +172,17 @@ class LargeExamination:
             if done >= self._most_draws or (done >= _LEAST_DRAWS and done % _GROUPS == 0 and self._is_enough()):
                 break
         sample = self._from_chains()
-        if sample.ess < (self._ess or LARGE_LEAST_ESS):
+        if sample.ess < self._least_ess:
             short = f"{counted(len(sample.u), 'move')} gave only {sample.ess:.0f} effective draws."
             return replace(sample, doubts=(*sample.doubts, short))
         return sample
 
     def _is_enough(self) -> bool:
+        """Whether the chains have the draws asked for, and by default a verdict on each derived quantity."""
         sample, n = self._from_chains(with_states=False), self._estimate.n
-        if sample.doubts or sample.ess < (self._ess or LARGE_ESS):
+        if sample.doubts or sample.ess < (self._ess or thresholds.LARGE_ESS):
             return False
-        if self._ess or sample.ess >= LARGE_MOST_ESS:
+        if self._ess or sample.ess >= thresholds.LARGE_MOST_ESS:
             return True
         checks = self._checks(sample, np.array(self._derived), slice(n, None))
         return bool((checks.passed | checks.failed).all())
@@ -201,10 +194,10 @@ class LargeExamination:
         some = np.array([point.u[:: max(len(point.u) // 100, 1)] for point in points])
         ess = count * min(_efficiency(values) for values in (some, derived))
         watched = np.column_stack([[point.potential for point in points], derived[:, :_GROUPS]])
-        rhat, _ = diagnose(watched.reshape(-1, _CHAINS, watched.shape[1]).T, LARGE_RHAT)
+        rhat, _ = diagnose(watched.reshape(-1, _CHAINS, watched.shape[1]).T, thresholds.LARGE_RHAT)
         diverged = np.array(self._errors[-count:]) > DIVERGED
-        doubts = [f"The chains disagree: R-hat is {rhat:.2f}."] if not rhat < LARGE_RHAT else []
-        if diverged.mean() > LARGE_MOST_DIVERGED and not self._objective.space.bounded:
+        doubts = [f"The chains disagree: R-hat is {rhat:.2f}."] if not rhat < thresholds.LARGE_RHAT else []
+        if diverged.mean() > thresholds.LARGE_MOST_DIVERGED and not self._objective.space.bounded:
             doubts.append(f"{diverged.mean():.0%} of the trajectories diverged, or made the model fail.")
         index = np.arange(count)
         groups = index * (_GROUPS // _CHAINS) // count * _CHAINS + index % _CHAINS
@@ -266,7 +259,7 @@ class LargeExamination:
         """Give Gaussian draws their known mean and sd, in place. The checks are then bounded by `QUADRATIC`."""
         mean, sd = self._mean[span], self._sd[span]
         values[:] = mean + sd * sample.standard(values)
-        errors = QUADRATIC * GAUSSIAN_SDS * (sd > 0)
+        errors = thresholds.QUADRATIC * GAUSSIAN_SDS * (sd > 0)
         return Checks(mean, sd, IDEAL.repeat(len(sd), axis=1), errors, errors[1])
 
 

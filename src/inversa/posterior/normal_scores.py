@@ -1,6 +1,6 @@
 """The coordinates v that `infer` works in: the prior's normal scores, in which it is the standard normal.
 
-There no bound is in the way, no prior has a pole or a heavy tail, and a level ridge has a top.
+There independent bounds vanish, no prior has a pole or a heavy tail, and a ridge under a uniform prior has a maximum.
 """
 
 from functools import partial
@@ -108,7 +108,7 @@ class NormalScores:
         return v * self.normal - self._half_line
 
     def endless(self, moves: Array) -> bool:
-        """Whether one of some moves goes a tenth of the width that stands in for an improper prior."""
+        """Whether any of these moves is as good as infinite: a tenth of the width that stands in for a flat prior."""
         return bool((moves**2 @ (self.curvature * ~self.normal) > 0.01).any())
 
 

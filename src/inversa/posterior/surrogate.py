@@ -13,16 +13,16 @@ from ..sampling.nuts import NoUTurn
 from .maps import AffineMap
 from .target import Target
 
-# Powers level off at this many sds, so that they cannot run wild beyond the points.
+# t levels off at this many sds, so that its powers stay bounded beyond the points. Each unknown has so many functions.
 _REACH, _FEATURES = 5.0, 5
-# Products of pairs are added if the whitened residual is above this, and they take no more numbers than the second.
+# Products of pairs are added if the whitened residual is above `_GOOD_RESIDUAL`, and they fit in so many numbers.
 _GOOD_RESIDUAL, _MOST_PRODUCTS = 0.2, 2**19
 # What a surrogate's gradient is taken to cost in calls, for the time that it takes.
 _GRADIENT_COST = 0.03
 
 
 class Surrogate:
-    """Each output or its log ≈ Σᵢ fᵢ(zᵢ) + tᵀ B t / 2, fitted to the latest evaluations. t is z, scaled and tamed."""
+    """Each output or its log ≈ Σᵢ fᵢ(zᵢ) + tᵀ B t / 2, fitted to the latest evaluations. t is z, scaled and bounded."""
 
     def __init__(self, target: Target) -> None:
         self._target, size = target, target.objective.problem.unknowns.size
@@ -36,7 +36,7 @@ class Surrogate:
         self._mean = weights @ z
         self._sd = np.sqrt(weights @ (z - self._mean) ** 2) + 1e-300
         self._rate = np.where(target.objective.space.logarithmic, self._sd, 0.3).clip(0.05)
-        features, _, tamed = self._features(z)
+        features, _, t = self._features(z)
         design, self._products = np.c_[np.ones(len(z)), features], None
         # A transmission or a count is often a sum in its logarithm. Each output takes the form that fits it better.
         positive = (outputs > 0).all(axis=0)
@@ -50,7 +50,7 @@ class Surrogate:
         affordable = size * size * target.width <= _MOST_PRODUCTS and len(z) > 1.5 * (len(first) + design.shape[1])
         if affordable and np.median(np.linalg.norm(misfit, axis=1)) > _GOOD_RESIDUAL:
             values = np.log(outputs, out=outputs.copy(), where=self._logged)
-            both = _regress(np.c_[design, tamed[:, first] * tamed[:, second]], values, weights)
+            both = _regress(np.c_[design, t[:, first] * t[:, second]], values, weights)
             self._slopes, products = both[: design.shape[1]], np.zeros((size, size, target.width))
             products[first, second] = products[second, first] = both[design.shape[1] :]
             self._products = products.reshape(size, -1)
@@ -59,16 +59,16 @@ class Surrogate:
         """The log density that the regression gives, and its gradient."""
         target, (likelihood, data) = self._target, (self._target.objective.likelihood, self._target.objective.data)
         space, z = target.objective.space, target.working(v)
-        features, derivatives, tamed = self._features(space.reported(z))
+        features, derivatives, t = self._features(space.reported(z))
         outputs = self._slopes[0] + features @ self._slopes[1:]
         if self._products is not None:
-            halves = (tamed @ self._products).reshape(*tamed.shape, -1)
-            outputs += np.vecmat(tamed, halves) / 2
+            halves = (t @ self._products).reshape(*t.shape, -1)
+            outputs += np.vecmat(t, halves) / 2
         fit = likelihood.fit(np.exp(outputs, out=outputs, where=self._logged), data)
         score = likelihood.weigh(fit.residual, fit.spread, data) * np.where(self._logged, outputs, 1.0)
         by_z = ((score @ self._slopes[1:].T) * derivatives).reshape(len(v), _FEATURES, -1).sum(axis=1)
         if self._products is not None:
-            by_z += np.matvec(halves, score) * (1 - (tamed / _REACH) ** 2)
+            by_z += np.matvec(halves, score) * (1 - (t / _REACH) ** 2)
         slopes = (by_z / self._sd)[..., None]
         if space.transforms:
             slopes = space.by_working(z, slopes / space.slope(space.natural(z))[..., None])
@@ -81,11 +81,8 @@ class Surrogate:
         t, up = _REACH * np.tanh(s / _REACH), np.exp((self._rate * s).clip(-30, 30))
         square, slope, down = t * t, 1 - (t / _REACH) ** 2, 1 / up
         features = np.hstack([s, up, down, square, square * t])
-        return (
-            features,
-            np.hstack([np.ones_like(s), self._rate * up, -self._rate * down, 2 * t * slope, 3 * square * slope]),
-            t,
-        )
+        slopes = np.hstack([np.ones_like(s), self._rate * up, -self._rate * down, 2 * t * slope, 3 * square * slope])
+        return features, slopes, t
 
 
 class GuidedNoUTurn(NoUTurn):

@@ -21,16 +21,16 @@ def fit_mixture(rng: np.random.Generator, w: Array, weights: Array, modes: Mixtu
     too few keeps its own Gaussian.
     """
     picks, repeats = np.unique(resample(rng, weights, _MOST_POINTS), return_counts=True)
-    points, weights, homes = w[picks] @ modes.basis, repeats / _MOST_POINTS, modes.log_memberships(w[picks]).argmax(0)
-    masses, squares = (np.bincount(homes, each, len(modes.weights)) for each in (weights, weights**2))
-    rich = (masses**2 > (2 * points.shape[1] + 4) * squares) | (masses == masses.max())
-    poor = ~rich & (masses > 0)
-    parts = [(masses[poor], modes.means[poor], modes.roots[poor])]
-    for home in np.flatnonzero(rich):
+    points, weights, labels = w[picks] @ modes.basis, repeats / _MOST_POINTS, modes.log_memberships(w[picks]).argmax(0)
+    masses, squares = (np.bincount(labels, each, len(modes.weights)) for each in (weights, weights**2))
+    fitted = (masses**2 > (2 * points.shape[1] + 4) * squares) | (masses == masses.max())
+    kept = ~fitted & (masses > 0)
+    parts = [(masses[kept], modes.means[kept], modes.roots[kept])]
+    for mode in np.flatnonzero(fitted):
         # In the mode's own coordinates, its narrowest direction keeps its digits.
-        rows, mean, root = homes == home, modes.means[home], modes.roots[home]
-        shares, means, roots = _fit(rng, np.linalg.solve(root, (points[rows] - mean).T).T, weights[rows] / masses[home])
-        parts.append((masses[home] * shares, mean + means @ root.T, root @ roots))
+        rows, mean, root = labels == mode, modes.means[mode], modes.roots[mode]
+        shares, means, roots = _fit(rng, np.linalg.solve(root, (points[rows] - mean).T).T, weights[rows] / masses[mode])
+        parts.append((masses[mode] * shares, mean + means @ root.T, root @ roots))
     return Mixture(modes.basis, *map(np.concatenate, zip(*parts, strict=True)))
 
 

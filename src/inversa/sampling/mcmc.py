@@ -65,7 +65,7 @@ class StepSize:
 
 
 class Chains:
-    """Chains that run in stages. After each, the kernels adapt, and those that went farthest for their effort get most.
+    """Chains that run in stages. After each, the kernels adapt, and the most efficient get most of the moves.
 
     Args:
         rng: The source of all their random numbers.
@@ -113,9 +113,8 @@ class Chains:
         for kernel in self._kernels:
             kernel.adapt(self._rng, w)
         merits = (self._jumps / (self._efforts + 1) + 1e-12) ** 2
-        shares = (
-            (merits / merits.sum() + _LEAST_EFFORT) * (self._counts + 0.1) / (self._efforts + 0.1 * len(self.state.w))
-        )
+        moves_per_effort = (self._counts + 0.1) / (self._efforts + 0.1 * len(self.state.w))
+        shares = (merits / merits.sum() + _LEAST_EFFORT) * moves_per_effort
         self._shares = self._shares if self._even else shares / shares.sum()
         for totals in (self._counts, self._jumps, self._efforts):
             totals *= 0.3
@@ -133,7 +132,7 @@ class Chains:
 def diagnose(columns: Array, limit: float) -> tuple[float, float]:
     """The largest rank-normalised R-hat, and the least effective size in bulk or tail, of (quantities, chains, draws).
 
-    The quantities whose chains disagree most come first, and one whose R-hat reaches `limit` spares the others.
+    To save time it stops at the first quantity whose R-hat reaches `limit`, and takes the most suspect first.
     """
     from arviz_stats.base import array_stats
 

@@ -59,31 +59,31 @@ class NoUTurn:
 
     def move(self, rng: np.random.Generator, state: State) -> State:
         rows, before = np.arange(len(state.w)), self._modes.log_memberships(state.w)
-        homes = (before + rng.gumbel(size=before.shape)).argmax(axis=0)
-        roots = self._roots if len(self._roots) == 1 else self._roots[homes]
+        labels = (before + rng.gumbel(size=before.shape)).argmax(axis=0)
+        roots = self._roots if len(self._roots) == 1 else self._roots[labels]
         # A step of one length can resonate with a nearly Gaussian target.
         steps = self._step.value * rng.uniform(0.8, 1.2, len(rows))
         end = _trajectories(rng, self._gradient, state.w, roots, steps, self._walls, self._deepest)
         self._step.update(float(end.acceptance.mean()))
         self._diverged.append(float(end.diverged.mean()))
         self.effort += len(rows) + self._cost * end.gradients
-        belonging = (self._modes.log_memberships(end.w) - before)[homes, rows]
+        belonging = (self._modes.log_memberships(end.w) - before)[labels, rows]
         return state.moved(rng, end.w, self._log_density(end.w), belonging - end.rise)._replace(diverged=end.diverged)
 
     def adapt(self, rng: np.random.Generator, w: Array) -> None:
         """Move each metric towards its points' covariance, and shorten the step if late trajectories diverged."""
         held = _PRIOR_POINTS * w.shape[1]
         w = w[:: len(w) // (10 * held + 2000) + 1 | 1]
-        homes = self._modes.log_memberships(w).argmax(axis=0)
-        for home in np.flatnonzero(np.bincount(homes) > w.shape[1]):
-            points = w[homes == home]
-            standard = np.linalg.solve(self._roots[home], (points - points.mean(axis=0)).T)
+        labels = self._modes.log_memberships(w).argmax(axis=0)
+        for mode in np.flatnonzero(np.bincount(labels) > w.shape[1]):
+            points = w[labels == mode]
+            standard = np.linalg.solve(self._roots[mode], (points - points.mean(axis=0)).T)
             variances, axes = np.linalg.eigh(standard @ standard.T / len(points))
             # Where the points are many, a metric that is far too wide is not allowed to outweigh them.
             before = (4 * variances).clip(1e-6, 1) if len(points) > held else 1.0
             shrunk = (len(points) * variances + held * before) / (len(points) + held)
-            self._roots[home] = self._roots[home] @ axes * np.sqrt(shrunk)
-            if home == 0:
+            self._roots[mode] = self._roots[mode] @ axes * np.sqrt(shrunk)
+            if mode == 0:
                 self._step.value /= np.exp(np.log(shrunk).mean() / 2)
         late = self._diverged[len(self._diverged) // 2 :]
         if self._cost >= 1 and 0 < sum(late) < _MANY_DIVERGED * len(late):
@@ -140,14 +140,14 @@ def _trajectories(
         diverged[rows], ends[sides, :, rows] = ~sound, np.stack([w, momentum, force], axis=1)
         for length in 2 ** np.arange(1, depth + 1):
             parts = momenta.reshape(-1, length, len(rows), size)
-            sound &= _going(parts.sum(axis=1), parts[:, 0], parts[:, -1]).all(axis=0)
+            sound &= _no_u_turn(parts.sum(axis=1), parts[:, 0], parts[:, -1]).all(axis=0)
 
         picks, added = (logs + rng.gumbel(size=logs.shape)).argmax(axis=0), np.logaddexp.reduce(logs, axis=0)
         new = np.flatnonzero(sound & (added - log_weight[rows] > -rng.exponential(size=len(rows))))
         drawn[rows[new]], value[rows[new]] = points[picks[new], new], values[picks[new], new]
         log_weight[rows] = np.logaddexp(log_weight[rows], added)
         total[rows] += momenta.sum(axis=0)
-        rows = rows[sound & _going(total[rows], ends[0, 1, rows], ends[1, 1, rows])]
+        rows = rows[sound & _no_u_turn(total[rows], ends[0, 1, rows], ends[1, 1, rows])]
         if not len(rows):
             break
     return _Ends(drawn, value - first, accepted / taken, diverged, int(taken.sum()) + count)
@@ -176,6 +176,6 @@ def _times(matrices: Array, rows: Array, vectors: Array) -> Array:
     return vectors @ matrices[0].T if len(matrices) == 1 else np.matvec(matrices[rows], vectors)
 
 
-def _going(total: Array, first: Array, last: Array) -> Array:
+def _no_u_turn(total: Array, first: Array, last: Array) -> Array:
     """Whether a stretch with this sum of momenta is still growing at both of its ends."""
     return (np.vecdot(total, first) > 0) & (np.vecdot(total, last) > 0)

@@ -115,7 +115,7 @@ def normalised(log_weights: Array) -> Array:
 
 
 def clipped(log_weights: Array, count: int) -> Array:
-    """Weights with sum 1 whose largest `count` are made equal, so that a few points cannot decide everything."""
+    """Weights with sum 1 whose largest `count` are made equal, so that a few points cannot dominate (clipping)."""
     return normalised(np.minimum(log_weights, np.sort(log_weights)[-min(count, len(log_weights) // 4 + 1)]))
 
 

@@ -14,7 +14,7 @@ from ..descent import Descent, Ends
 from ..laplace import Gaussians
 from ..target import Points, Target
 from .minima import Minima
-from .screening import screen
+from .screening import Screening, screen
 from .variable_projection import Roles, find_roles, funnels, solve_amplitudes, widest
 
 # The most steps of a descent, and the most descents between two looks at the stopping rules.
@@ -153,7 +153,7 @@ class Multistart:
         # Among many unknowns, few of the first points lie far out along any one direction.
         if target.size > 4 or found.errors.max() > thresholds.LINEAR_WITHIN:
             points = np.vstack([points, more := self._next(count)])
-            found = found._make(map(np.append, found, screen(target, self._retrieved, more)))
+            found = Screening(*map(np.append, found, screen(target, self._retrieved, more)))
         spread, arrived = shares[: len(points)] == 1, found.arrived
         self.linear, self.arrived = found.errors.max() < thresholds.LINEAR_WITHIN, arrived[spread].mean()
         self.least_linear = points[np.argsort(-found.errors)]
