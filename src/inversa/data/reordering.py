@@ -18,6 +18,7 @@ class Reordering:
 
     def __call__(self, value: Any) -> Array | None:
         """The values as a new array, or None if they need more than reordering."""
+        labels: Any
         if type(value) is dict:
             values, name, labels = plain(list(value.values())), None, list(value)
         elif type(value).__name__ == "Series" and getattr(value, "attrs", None) == {}:
@@ -27,7 +28,7 @@ class Reordering:
         if values is None or values.shape != self._shape or len(self._form.axes) > 1 or self._form.complex:
             return None
         known, known_name, order = self._last
-        same = type(labels) is type(known) and (labels == known if type(labels) is list else labels.equals(known))
+        same = type(labels) is type(known) and (labels == known if type(value) is dict else labels.equals(known))
         if not (same and name == known_name):
             given = labelled(value, "What is returned by the forward model")
             places = self._form.ordered(given._replace(fetch=np.arange(len(values)).__getitem__))
