@@ -83,8 +83,8 @@ def test_each_sounding_has_its_own_prior_covariance(backend, tmp_path):
         iv.retrieve_many(stated, YS, prior_cov=COVS * 1.1, keep="cov", store=tmp_path / "s")
 
 
-@pytest.mark.parametrize("lower", [None, 0.9])
-def test_soundings_with_different_covariances_are_solved_together(lower):
+@pytest.mark.parametrize(("lower", "stated"), [(None, 0.3), (0.9, 0.3), (None, 1e4)])
+def test_soundings_with_different_covariances_are_solved_together(lower, stated):
     rng, grid, calls = np.random.default_rng(0), np.linspace(0, 2, 12), []
 
     def forward(x):
@@ -100,7 +100,7 @@ def test_soundings_with_different_covariances_are_solved_together(lower):
     # The first lies beyond the reach of one step, and the second is not usable.
     ys[0], ys[1, 0] = forward(np.array([[6.0, 1, 1]])), np.inf
     with pytest.warns(iv.ConvergenceWarning, match="63 CONVERGED, 1 BAD_INPUT"):
-        batch = iv.retrieve_many(problem(sd=0.3), ys, prior_cov=roots @ roots.mT, keep="averaging_kernel", workers=0)
+        batch = iv.retrieve_many(problem(sd=stated), ys, prior_cov=roots @ roots.mT, keep="averaging_kernel", workers=0)
     assert len(calls) < 3 * 64
     for i in (0, 2, 20, 40, 63):
         single = iv.retrieve(problem(cov=roots[i] @ roots[i].T), ys[i])

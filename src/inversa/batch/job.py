@@ -15,7 +15,7 @@ from ..problem.binding import row_of, rows_of
 from ..problem.chunk import ROOTS, Chunk, prepare
 from ..problem.layout import Layout
 from ..problem.likelihood import Measurements
-from ..problem.own_covariance import stacked_roots, with_covariances
+from ..problem.own_covariance import stacked_priors, with_covariances
 from ..problem.problem import Problem
 from ..solver.objective import Objective
 from ..solver.status import Status
@@ -134,23 +134,25 @@ class Job(ABC):
         if not (given := chunk.named("prior_cov")):
             yield self, np.arange(chunk.size), chunk
             return
+        alone = np.ones(chunk.size, bool)
+        for problem, stacked, roots in stacked_priors(self.problem, given) if self.step > 1 else ():
+            part, alone[stacked] = chunk.take(stacked), False
+            yield self._with_problem(problem), stacked, part._replace(values=part.values | {ROOTS: roots})
         groups: dict[bytes, list[int]] = {}
-        others = np.arange(chunk.size)
-        if self.step > 1:
-            job = copy.copy(self)
-            job.problem, stacked, roots = stacked_roots(self.problem, given)
-            part, others = chunk.take(stacked), np.delete(others, stacked)
-            yield job, stacked, part._replace(values=part.values | {ROOTS: roots})
-        for i in others.tolist():
+        for i in np.flatnonzero(alone).tolist():
             groups.setdefault(b"".join(cov.tobytes() for cov in row_of(given, i).values()), []).append(i)
         for places in groups.values():
-            job = copy.copy(self)
             try:
-                job.problem = with_covariances(self.problem, row_of(given, places[0]))
+                job = self._with_problem(with_covariances(self.problem, row_of(given, places[0])))
             except InputError as error:
                 faults.update(dict.fromkeys(places, str(error)))
             else:
                 yield job, np.array(places), chunk.take(np.array(places))
+
+    def _with_problem(self, problem: Problem) -> "Job":
+        job = copy.copy(self)
+        job.problem = problem
+        return job
 
     def _fill(
         self, outcome: Outcome, rows: Array, data: Measurements, starts: Array, given: Columns, strict: bool

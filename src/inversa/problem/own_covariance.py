@@ -1,7 +1,7 @@
 """A problem with other prior covariances, for the soundings of a batch that each have their own."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,10 @@ from .whitening import gaussian_whitening
 
 # With more unknowns, solving soundings together saves little.
 _MOST_STACKED = 100
-# Soundings that are solved together have sds within this factor of the stated ones, and correlations that are
-# symmetric to rounding and far from singular. The others go through all the checks of a prior.
-_MOST_RATIO, _ROUNDING, _LEAST_PIVOT = 30.0, 1e-7, 1e-4
+# Soundings that are solved together share a scale for steps and rounding: the stated sd times a power of this.
+_SCALE_STEP = 1000.0
+# Their correlations are symmetric to rounding, and far from singular. The others go through all the checks of a prior.
+_ROUNDING, _LEAST_PIVOT = 1e-7, 1e-4
 
 
 def conformed_covariances(problem: Problem, given: Any, place: Placing) -> dict[str, Labelled]:
@@ -69,30 +70,29 @@ def _ordered(values: Labelled, elements: list[str], coords: Array | None) -> Lab
     return values.square(Axis(len(elements), labels=np.array(elements) if by_element else coords))
 
 
-def stacked_roots(problem: Problem, covariances: Mapping[str, Array]) -> tuple[Problem, Array, Array]:
-    """Which soundings can be solved together although their covariances (k, n, n) differ.
+def stacked_priors(problem: Problem, covariances: Mapping[str, Array]) -> Iterator[tuple[Problem, Array, Array]]:
+    """Groups of soundings that can be solved together although their covariances (k, n, n) differ.
 
-    Those are the regular ones whose sds are near the stated prior's, since they share its scale for steps and rounding.
-
-    Returns:
-        The problem to solve them with, their places, and their `Measurements.roots`.
+    Each is the problem to solve them with, their places, and their `Measurements.roots`. Some soundings may be in none.
     """
-    usual, count = (problem.stated or problem).space.scale, len(next(iter(covariances.values())))
-    spans = {name: span_of(problem, name) for name in covariances}
-    common = with_covariances(problem, {name: np.diag(usual[span] ** 2) for name, span in spans.items()})
-    if not common.space.size == len(usual) <= _MOST_STACKED:
-        return common, np.empty(0, int), np.empty(0)
-    roots, fit = np.tile(common.space.root.matrix, (count, 1, 1)), np.ones(count, bool)
+    stated, count = (problem.stated or problem).space.scale, len(next(iter(covariances.values())))
+    if not problem.space.size == len(stated) <= _MOST_STACKED:
+        return
+    roots, powers = np.tile(problem.space.root.matrix, (count, 1, 1)), np.zeros((count, len(stated)))
+    spans, regular = {name: span_of(problem, name) for name in covariances}, np.ones(count, bool)
     for name, span in spans.items():
         with np.errstate(all="ignore"):
             sd = np.sqrt(covariances[name].diagonal(0, 1, 2))
             correlation = covariances[name] / sd[:, None] / sd[..., None]
-            lower = correlation @ inverse_root(np.nan_to_num(correlation)).mT
-            fit &= (np.abs(np.log(sd / usual[span])) < np.log(_MOST_RATIO)).all(axis=1)
-            fit &= (np.abs(correlation - correlation.mT) < _ROUNDING).all(axis=(1, 2))
-            fit &= (lower.diagonal(0, 1, 2) > _LEAST_PIVOT).all(axis=1)
-            roots[:, span, span] = sd[..., None] * lower
-    return common, np.flatnonzero(fit), roots[fit]
+            cholesky = correlation @ inverse_root(np.nan_to_num(correlation)).mT
+            regular &= (np.abs(correlation - correlation.mT) < _ROUNDING).all(axis=(1, 2))
+            regular &= (cholesky.diagonal(0, 1, 2) > _LEAST_PIVOT).all(axis=1)
+            roots[:, span, span] = sd[..., None] * cholesky
+            powers[:, span] = np.round(np.log(sd / stated[span]) / np.log(_SCALE_STEP))
+    for power in np.unique(powers[regular], axis=0):
+        scale, places = stated * _SCALE_STEP**power, np.flatnonzero(regular & (powers == power).all(axis=1))
+        diagonals = {name: np.diag(scale[span] ** 2) for name, span in spans.items()}
+        yield with_covariances(problem, diagonals), places, roots[places]
 
 
 def with_covariances(problem: Problem, covariances: Mapping[str, Array], *, own: bool = True) -> Problem:
