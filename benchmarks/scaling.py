@@ -17,7 +17,7 @@ from benchmarks.workloads import absorption, show
 WORK = absorption(4, 64)
 CASES = {
     "infer_many, plain function": (iv.infer_many, WORK.problem(), 4_000),
-    "infer_many, vectorized": (iv.infer_many, WORK.problem(vectorized=True), 10_000),
+    "infer_many, vectorized": (iv.infer_many, WORK.problem(vectorized=True), 40_000),
     "retrieve_many, plain function": (iv.retrieve_many, WORK.problem(), 15_000),
 }
 

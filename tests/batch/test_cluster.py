@@ -1,6 +1,7 @@
 """A real Dask cluster on loopback gives the same results, whatever happens to its workers."""
 
 import os
+import platform
 import signal
 import threading
 import time
@@ -38,6 +39,21 @@ def test_both_workers_get_their_share(client):
     problem = iv.Problem(lambda x: time.sleep(0.002) or x - os.getpid(), iv.Flat(1.0), iv.GaussianNoise(sd=1))
     pids = iv.retrieve_many(problem, np.zeros(40), client=client).x.values.round()
     assert all((pids == pid).sum() >= 2 for pid in client.run(os.getpid).values())
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Only glibc heeds the limit that Dask sets.")
+def test_temporary_arrays_do_not_come_from_the_system_afresh(client):
+    def page_faults(x):
+        import resource
+
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(100):
+            np.ones(2**17)
+        return x + (resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before > 5000)
+
+    # A megabyte is 256 pages, so without reuse there are 25,600 faults.
+    problem = iv.Problem(page_faults, iv.Flat(1.0), iv.GaussianNoise(sd=1))
+    assert np.abs(iv.retrieve_many(problem, np.zeros(1), client=client).x) < 0.01
 
 
 def test_seeds_do_not_depend_on_the_cluster(client):

@@ -14,6 +14,7 @@ from typing import Any
 import distributed
 
 from ..processes import WorkerDiedError
+from ..processes.allocator import reusing_memory
 from ..processes.executor import Task
 from ..processes.pickling import Pickled, unpickled
 
@@ -133,7 +134,7 @@ class _Attempt:
 
     def __call__(self, target: Pickled) -> Any:
         job, worker = unpickled(target), distributed.get_worker()
-        with nullcontext() if self.threaded else _MODEL_LOCK:
+        with nullcontext() if self.threaded else _MODEL_LOCK, reusing_memory():
             if (attempted := distributed.Event(self.name)).is_set():
                 raise WorkerDiedError
             attempted.set()
