@@ -106,11 +106,11 @@ class GaussianProcess:
         """(k,) the part of the expected squared length of the error that further calls could remove."""
         return (self.uncertainty(points) ** 2 - self.kernel.nugget).clip(0) * (self.error_root**2).sum()
 
-    def design(self, points: Array, weights: Array, counts: range) -> Array:
+    def design(self, points: Array, weights: Array, least: int, most: int) -> Array:
         """The numbers of some points, each the one whose call most reduces the variances at all of them.
 
         That is Cohn's (1996) active learning, with each variance taken relatively and counted by its weight. From
-        the least count on, it ends when the weights that remain have a small sum.
+        the `least` count on, it ends when the weights that remain have a small sum.
         """
         rows = np.argsort(-weights, kind="stable")[: min(np.count_nonzero(weights > 0), _CANDIDATES)]
         p, chosen = self.warp(points[rows]) @ self.directions, list[int]()
@@ -118,9 +118,9 @@ class GaussianProcess:
         covariance = self.kernel.between(p, p).total - explained @ explained.T
         floor = self.kernel.nugget + 1e-9 * self.kernel.variance(p)
         weights = weights[rows] / (covariance.diagonal().clip(0) + floor)
-        for _ in range(min(counts.stop, len(rows))):
+        for _ in range(min(most, len(rows))):
             variances = covariance.diagonal().clip(0) + floor
-            if len(chosen) >= counts.start and weights @ (variances - floor) < _REMAINING:
+            if len(chosen) >= least and weights @ (variances - floor) < _REMAINING:
                 break
             gains = weights @ covariance**2 / variances
             gains[chosen] = -1

@@ -105,7 +105,9 @@ class Candidates:
         if not isinstance(process, GaussianProcess) or size <= FEW_DIRECTIONS:
             return emulator, 0
         count = process.basis.shape[1]
-        return emulator, count * (count < min(size, MOST_DIRECTIONS) and (insist or process.unexplained > _UNEXPLAINED))
+        # While its rival does better, it is worth that only if it seems to need few.
+        most = min(size, MOST_DIRECTIONS if self._score >= 0 else FEW_DIRECTIONS // 2 + 1)
+        return emulator, count * (count < most and (insist or process.unexplained > _UNEXPLAINED))
 
     def _fit_process(self, known: TrainingSet) -> GaussianProcess:
         """With the warp or without, by the errors of leaving out one call at a time."""

@@ -1,0 +1,95 @@
+"""One frozen emulator of a sounding, and the checks for mass that it lacks. No test at its own draws would show that."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ...arrays import Array
+from ...emulator.gaussian_process import GaussianProcess
+from ...emulator.selection import Emulator
+from ...sampling.sample import Sample
+from ...solver.objective import Objective
+from .certificate import tail_tilts
+from .coordinates import EmulatedModel
+from .prior_table import PriorTable
+from .reduced import ReducedModel
+from .training import EmulatorWithFailures, Training
+
+# So many calls go to the most doubtful points before a test, and no round that settles doubts has fewer.
+_PROBES = 4
+# A test is worth its calls once the rms error to expect at the draws is below this, in noise sds. No draw counts with
+# more than the second number.
+_READY, _LARGEST_ERROR = 1.2, 3.0
+# So many calls go to the extremes of so many draws. The true log density there may exceed the emulated by the third
+# number, so that the tail beyond holds about a hundredth of the mass.
+_TAIL_CALLS, _TAIL_DRAWS, _TAIL_EXCESS = 8, 600, 1.5
+
+
+class FittedEmulator:
+    """An emulator that was fitted to all the calls so far.
+
+    Attributes:
+        objective: The sounding's, with the emulator as its model.
+        reduced: The emulator along its nonlinear directions.
+        process: Its regression, if that is a Gaussian process. Only then does it know where calls are lacking.
+    """
+
+    def __init__(self, emulator: Emulator, training: Training, rng: np.random.Generator) -> None:
+        self.emulator, self._training, self._rng, self._seen = emulator, training, rng, len(training.known.points)
+        own, true = training.coordinates, training.objective
+        model = EmulatedModel(own, EmulatorWithFailures(emulator, training.known.points, training.failed))
+        self.objective = Objective(true.problem, true.data, model)
+        self.objective.errors.update(true.errors)
+        self.reduced = ReducedModel(self.objective, own, emulator)
+        self.process = emulator.regression if isinstance(emulator.regression, GaussianProcess) else None
+
+    @cached_property
+    def table(self) -> PriorTable:
+        return PriorTable(self.reduced, self._rng)
+
+    def uncertainty(self, z: Array) -> Array:
+        """(k,) the relative size of its error."""
+        return self.emulator.regression.uncertainty(self._training.coordinates.points(z))
+
+    def covers_prior(self, sample: Sample) -> bool:
+        """Whether it leaves no doubt about mass beyond a sample of it, and the calls since its fit bear that out."""
+        known = self._training.known
+        if not self.process:
+            # Only the first calls are a fair test of skill: later ones were drawn to where the emulator erred.
+            return self.emulator.has_skill(known, self._training.first)
+        points, values = known.points[self._seen :], known.values[self._seen :]
+        return self.table.doubt(sample).negligible and not (len(points) and self.emulator.is_surprised(points, values))
+
+    def doubtful_points(self, sample: Sample, most: int) -> Array:
+        """u at which calls would best settle what is in doubt, at the draws or beyond. None if it is ready for a test."""
+        if not self.process:
+            return self.table.space_filling(self._training.known.points, 0 if self.covers_prior(sample) else most)
+        doubt, u = self.table.doubt(sample), np.vstack([self.table.u, sample.u])
+        variances = self.process.reducible_variance(self._points(sample.u)).clip(max=_LARGEST_ERROR**2)
+        at_draws = sample.weights * tail_tilts(self.objective, sample) / 2 * variances / _READY**2
+        if doubt.negligible and at_draws.sum() <= 1:
+            return u[:0]
+        return u[self.process.design(self._points(u), np.r_[doubt.weights, at_draws], _PROBES, most)]
+
+    def probe(self, sample: Sample) -> bool:
+        """Call the model at the most doubtful points beyond a sample. Returns whether it bears the emulator out."""
+        if not self.process:
+            return True
+        doubt = self.table.doubt(sample)
+        rows = self.process.design(self._points(self.table.u), doubt.weights, _PROBES, _PROBES)
+        return self.table.probe(doubt, rows, self._training.call) and self.covers_prior(sample)
+
+    def probe_tails(self, sample: Sample) -> bool:
+        """The same for a polynomial, which cuts a plateau short: at the extreme draws where it is least linear."""
+        if self.process:
+            return True
+        u = sample.u[self._rng.choice(len(sample.u), _TAIL_DRAWS, p=sample.weights)]
+        points = self._points(u)
+        rows = np.unique([points.argmin(axis=0), points.argmax(axis=0)])
+        bends = np.linalg.norm(self.emulator.predict(points[rows]) - points[rows] @ self.emulator.origin, axis=1)
+        u = u[rows[np.argsort(-bends)[:_TAIL_CALLS]]]
+        excess = (self.objective.cost(u) - self.objective.cost_of(u, self._training.call(u))) / 2
+        return not (excess > _TAIL_EXCESS).any()
+
+    def _points(self, u: Array) -> Array:
+        return self._training.coordinates.points(self.objective.working(u))
