@@ -18,8 +18,8 @@ _HOPELESS, _MEMORY = 8.0, 0.6
 _NO_ERROR = 0.02
 # What a Gaussian process may take for noise, in noise sds, without a direction being suspected missing.
 _UNEXPLAINED = 0.1
-# A call with this much slack fits poorly. Where a model oscillates, nearly all of those are unforeseen.
-_FAR, _MOST_UNFORESEEN = 5.0, 0.6
+# A call with this much slack fits poorly. It was foreseen if the error is less than this share of that.
+_FAR, _FORESEEN = 5.0, 0.45
 # An error is a surprise beyond this many times the expected one, plus so many noise sds.
 _SURPRISE, _SLIP = 4.0, 0.7
 
@@ -49,7 +49,7 @@ class Emulator:
     def has_skill(self, known: TrainingSet, count: int) -> bool:
         """Whether it would have foreseen the poor fit of most of the first so many calls from the others."""
         far = np.flatnonzero(known.slack[:count] > _FAR)
-        return bool((self.regression.left_out[far] > known.slack[far] / 2).sum() <= _MOST_UNFORESEEN * len(far))
+        return bool((self.regression.left_out[far] > _FORESEEN * known.slack[far]).sum() <= len(far) / 2)
 
     def is_surprised(self, points: Array, values: Array) -> bool:
         """Whether it misses any of these fresh values by far more than it expected to."""
@@ -94,6 +94,10 @@ class Candidates:
                 regressions.append(self._profile)
         self._rivals, self._seen = [Emulator(known.slopes[0], each) for each in regressions], len(known.points)
         return self._rivals[0 if self._score >= 0 else -1]
+
+    def drop_profile_model(self) -> None:
+        """Fit only the Gaussian process from now on."""
+        self._score, self._rivals = np.inf, self._rivals[:1]
 
     def incomplete(self, *, insist: bool) -> tuple[Emulator, int]:
         """The Gaussian process with the number of its directions, if another Jacobian might show more. Else with 0.

@@ -1,4 +1,4 @@
-"""One frozen emulator of a sounding, and the checks for mass that it lacks. No test at its own draws would show that."""
+"""One frozen emulator of a sounding, and the checks for missing mass, which no test at its own draws would show."""
 
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from .certificate import tail_tilts
 from .coordinates import EmulatedModel
 from .prior_table import PriorTable
 from .reduced import ReducedModel
+from .symmetry import symmetric_images
 from .training import EmulatorWithFailures, Training
 
 # So many calls go to the most doubtful points before a test, and no round that settles doubts has fewer.
@@ -23,6 +24,9 @@ _READY, _LARGEST_ERROR = 1.2, 3.0
 # So many calls go to the extremes of so many draws. The true log density there may exceed the emulated by the third
 # number, so that the tail beyond holds about a hundredth of the mass.
 _TAIL_CALLS, _TAIL_DRAWS, _TAIL_EXCESS = 8, 600, 1.5
+# So many calls go to images of the mode that the linear model puts over so many noise sds from it. A polynomial must
+# put them within the third number's share of that, and the true model within the fourth's.
+_IMAGE_CALLS, _DISTINCT, _SUSPECT, _SYMMETRIC = 4, 10.0, 0.5, 0.01
 
 
 class FittedEmulator:
@@ -40,7 +44,7 @@ class FittedEmulator:
         model = EmulatedModel(own, EmulatorWithFailures(emulator, training.known.points, training.failed))
         self.objective = Objective(true.problem, true.data, model)
         self.objective.errors.update(true.errors)
-        self.reduced = ReducedModel(self.objective, own, emulator)
+        self.reduced = ReducedModel(self.objective, own, emulator, training.mode)
         self.process = emulator.regression if isinstance(emulator.regression, GaussianProcess) else None
 
     @cached_property
@@ -61,7 +65,7 @@ class FittedEmulator:
         return self.table.doubt(sample).negligible and not (len(points) and self.emulator.is_surprised(points, values))
 
     def doubtful_points(self, sample: Sample, most: int) -> Array:
-        """u at which calls would best settle what is in doubt, at the draws or beyond. None if it is ready for a test."""
+        """u at which calls would best settle what is in doubt, at the draws or beyond. Empty if nothing is."""
         if not self.process:
             return self.table.space_filling(self._training.known.points, 0 if self.covers_prior(sample) else most)
         doubt, u = self.table.doubt(sample), np.vstack([self.table.u, sample.u])
@@ -81,8 +85,6 @@ class FittedEmulator:
 
     def probe_tails(self, sample: Sample) -> bool:
         """The same for a polynomial, which cuts a plateau short: at the extreme draws where it is least linear."""
-        if self.process:
-            return True
         u = sample.u[self._rng.choice(len(sample.u), _TAIL_DRAWS, p=sample.weights)]
         points = self._points(u)
         rows = np.unique([points.argmin(axis=0), points.argmax(axis=0)])
@@ -90,6 +92,18 @@ class FittedEmulator:
         u = u[rows[np.argsort(-bends)[:_TAIL_CALLS]]]
         excess = (self.objective.cost(u) - self.objective.cost_of(u, self._training.call(u))) / 2
         return not (excess > _TAIL_EXCESS).any()
+
+    def finds_symmetry(self) -> bool:
+        """Whether the model repeats its prediction at one of the likeliest images of the retrieval's mode."""
+        training = self._training
+        u = symmetric_images(self.objective, training.mode, self.reduced.importance)
+        points = self._points(u)
+        linear = np.linalg.norm(points @ self.emulator.origin, axis=1)
+        shares = np.linalg.norm(self.emulator.predict(points), axis=1) / linear if len(u) else linear
+        rows = shares.argsort()
+        rows = rows[((shares < _SUSPECT) & (linear > _DISTINCT))[rows]][:_IMAGE_CALLS]
+        values = training.coordinates.values(training.call(u[rows])[:, : self.objective.likelihood.size])
+        return bool((np.linalg.norm(values, axis=1) < _SYMMETRIC * linear[rows]).any())
 
     def _points(self, u: Array) -> Array:
         return self._training.coordinates.points(self.objective.working(u))

@@ -42,13 +42,14 @@ class ReducedModel:
         error_axes: (c, m) the principal axes of the emulator's error in the residuals.
     """
 
-    def __init__(self, emulated: Objective, coordinates: Coordinates, emulator: Emulator) -> None:
+    def __init__(self, emulated: Objective, coordinates: Coordinates, emulator: Emulator, mode: Array) -> None:
         self.emulated, self.coordinates, self._emulator = emulated, coordinates, emulator
         root, regression = coordinates.prior_root, emulator.regression
         axes, strengths, _ = np.linalg.svd(root @ regression.directions)
         count = max(int((strengths > _LINEAR).sum()), 1)
         self._nonlinear, self._linear, self.strengths = axes[:, :count], axes[:, count:], strengths[:count]
         self.importance = np.linalg.norm(regression.directions, axis=1)
+        self._at_mode = self._standard(mode) @ self._linear
         self._slopes = self._whiten(self._linear.T @ root @ emulator.origin)
         self._turn, self._gains, self._channels = np.linalg.svd(self._slopes, full_matrices=False)
         self.log_determinant = np.log1p(self._gains**2).sum()
@@ -66,8 +67,7 @@ class ReducedModel:
 
     def profile(self, places: Array) -> Profile:
         """By chord steps from the retrieval's mode."""
-        own, emulated = self.coordinates, self.emulated
-        mode = self._standard(own.space.coordinates(own.origin[None], emulated.data.offset)) @ self._linear
+        own, emulated, mode = self.coordinates, self.emulated, self._at_mode
         amounts, farthest = mode.repeat(len(places), axis=0), np.linalg.norm(mode) + _REACH
         for steps_left in range(_CHORD_STEPS if mode.size else 0, -1, -1):
             u = self.at(places, amounts)

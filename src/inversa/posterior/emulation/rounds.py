@@ -183,6 +183,8 @@ class Rounds:
                 break
             calls = min(calls // 4 * 6, most)
         self.covers_prior = fit.covers_prior(trial.sample)
-        if self.covers_prior and self.effect.passed:
-            self.covers_prior = fit.probe_tails(trial.sample)
+        if self.covers_prior and self.effect.passed and not fit.process:
+            if symmetric := fit.finds_symmetry():
+                self._candidates.drop_profile_model()
+            self.covers_prior = not symmetric and fit.probe_tails(trial.sample)
         return self.covers_prior and self.effect.passed

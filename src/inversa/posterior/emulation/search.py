@@ -41,9 +41,8 @@ class Search:
     def __init__(self, training: Training, rng: np.random.Generator) -> None:
         own, offset, self._training = training.coordinates, training.objective.data.offset, training
         spread = own.region.centre + _WIDTH * own.region.widths * next(sobol_normals(rng, own.space.size, _STARTS))[1]
-        self._mode, self._modes_seen = own.space.coordinates(own.origin[None], offset), 0
-        self.u, self._distances = self._mode[:0], np.empty(0)
-        self.add(np.vstack([self._mode, mirrored(own.space, spread, offset)]))
+        self.u, self._distances, self._modes_seen = training.mode[:0], np.empty(0), 0
+        self.add(np.vstack([training.mode, mirrored(own.space, spread, offset)]))
 
     def add(self, u: Array) -> None:
         """Start further descents."""
@@ -96,7 +95,9 @@ class Search:
 
     def _least_misfit(self, model: ReducedModel) -> float:
         return float(
-            np.nanmin((model.profile(model.places(np.vstack([self._mode, self.u]))).residuals ** 2).sum(axis=1))
+            np.nanmin(
+                (model.profile(model.places(np.vstack([self._training.mode, self.u]))).residuals ** 2).sum(axis=1)
+            )
         )
 
 

@@ -25,6 +25,7 @@ class Training:
     """The true calls so far, beginning with those of the retrieval.
 
     Attributes:
+        mode: (1, size) the retrieval's u.
         known: Where the model gave a value.
         failed: (k, N) the points at which it gave none.
         first: How many of `known` were chosen without regard to an emulator's errors.
@@ -35,7 +36,7 @@ class Training:
         self.objective, self._size = objective, objective.likelihood.size
         self.coordinates = own = Coordinates.at_mode(estimate, measured_only=measured_only)
         self._misfit = objective.likelihood.fit(estimate.outputs, objective.data).misfit[0]
-        self._scales = estimate.outputs[:, self._size :]
+        self.mode, self._scales = estimate.u, estimate.outputs[:, self._size :]
         origin = np.zeros((1, len(own.origin)))
         slopes = own.slopes(estimate.jacobian[..., : self._size], own.prediction[None])
         self.known = TrainingSet(origin, np.zeros((1, self._size)), np.zeros(1), origin, slopes, own.prior_root)
