@@ -250,3 +250,10 @@ def test_the_first_files_labels_order_the_others_and_their_inputs(tmp_path):
     with ExitStack() as files:
         y, inputs = read_data(paths, Request(UNLABELLED), files).at(2)
     assert (y.values.tolist(), inputs["gain"].values.tolist()) == (YS[0].tolist(), [10, 20, 40])
+
+
+@pytest.mark.parametrize(("columns", "rows"), [(60, 3), (1, 25_000)], ids=["wide", "long"])
+def test_a_named_spectrum_is_found_in_a_table_of_any_size(read, columns, rows):
+    labels = 6000 + 0.1 * np.arange(rows, 0, -1)
+    table = pd.DataFrame({"nu": labels} | {f"scan{i}": 10 * (labels - 6000) + i for i in range(columns)})
+    assert_allclose(read(table.to_csv(index=False), SPECTRAL, measurement="scan0", gain=1.0).y, [[1, 2, 3]])

@@ -141,3 +141,13 @@ def test_half_of_many_banded_channels():
     problem = iv.Problem(lambda x: np.full(m, x[0]), iv.Gaussian(0.0, sd=1.0), noise)
     found = iv.compare_designs({"half": iv.Scenario(problem, channels=np.arange(m) % 2 == 0)})
     assert found.sd.x.item() ** -2 == approx(1 + m / 2)
+
+
+def test_the_margin_is_told_for_the_element_in_which_the_winner_gains_most_on_the_next():
+    def measured(*sds):
+        return iv.Problem(
+            lambda a, b: np.array([a, b]), {"a": iv.Flat(1.0), "b": iv.Flat(1.0)}, iv.GaussianNoise(sd=sds)
+        )
+
+    study = iv.compare_designs({"best": measured(1, 1), "next": measured(1.1, 2), "last": measured(9, 0.9)})
+    assert "the sd of b is 1, against 2" in " ".join(study.conclusion)

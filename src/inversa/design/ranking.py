@@ -89,9 +89,11 @@ class DesignComparison(Printable):
     @property
     def deciding(self) -> list[str]:
         """The `judged` elements, from the one in which the best scenario leads the others most."""
-        best, *others = self.ranking
+        return self._by_lead_over(self.ranking[1:])
+
+    def _by_lead_over(self, others: list[str]) -> list[str]:
         sd = self.sd[self.judged]
-        lead = (sd.loc[others].min() / sd.loc[best]).fillna(1.0)
+        lead = (sd.loc[others].min() / sd.loc[self.ranking[0]]).fillna(1.0)
         return list(lead.sort_values(ascending=False, kind="stable").index)
 
     @property
@@ -100,7 +102,7 @@ class DesignComparison(Printable):
         best, *others = self.ranking
         if not others:
             return [f"“{best}” is the only scenario."]
-        second, element = others[0], self.deciding[0]
+        second, element = others[0], self._by_lead_over(others[:1])[0]
         merit = merit_of(self.table[self.criterion], self.criterion)
         if not merit[best] > merit[second] + TIE:
             return [f"No scenario is best: “{best}” and “{second}” tie."]

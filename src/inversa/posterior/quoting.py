@@ -12,6 +12,8 @@ from ..sampling.sample import weighted_quantile
 # A uniform density just passes, and so does a gamma density of skewness 0.7.
 _QUANTILES, _NORMAL_SCORES = np.array([0.025, 0.5, 0.975]), np.array([-1.96, 0.0, 1.96])
 _WITHIN = np.array([0.35, 0.15, 0.35])
+# One of several modes has few draws and little room, so its limits are wider by this factor.
+_SLACK_OF_A_MODE = 2.0
 # A lighter mode is not quoted.
 _LIGHTEST_MODE = 0.01
 
@@ -41,23 +43,23 @@ def quote(values: Array, weights: Array, basins: Array, sd_reliable: bool) -> Qu
     """The modes with their weights if they lie apart, else the mean and sd if they suffice, else the median."""
     groups = _apart(values, weights, basins)
     if len(groups) > 1:
-        peaks = [_one_peak(values[rows], weights[rows]) for rows in groups]
-        texts = [value if kind == "mean" else f"{value} ({within})" for kind, (value,), (within,) in peaks]
+        peaks = [_one_peak(values[rows], weights[rows], slack=_SLACK_OF_A_MODE) for rows in groups]
+        texts = [value if kind == "mean" else f"{value} (95%: {within})" for kind, (value,), (within,) in peaks]
         return Quote("modes", texts, [percent(weights[rows].sum()) for rows in groups])
     return _one_peak(values, weights, sd_reliable)
 
 
-def moments_suffice(mean: float, sd: float, quantiles: Array) -> bool:
+def moments_suffice(mean: float, sd: float, quantiles: Array, slack: float = 1.0) -> bool:
     """Whether the mean and sd tell the 2.5%, 50% and 97.5% quantiles."""
-    return bool((np.abs(quantiles - mean - sd * _NORMAL_SCORES) <= sd * _WITHIN).all())
+    return bool((np.abs(quantiles - mean - sd * _NORMAL_SCORES) <= sd * slack * _WITHIN).all())
 
 
-def _one_peak(values: Array, weights: Array, sd_reliable: bool = True) -> Quote:
+def _one_peak(values: Array, weights: Array, sd_reliable: bool = True, slack: float = 1.0) -> Quote:
     weights = weights / weights.sum()
     lower, median, upper = quantiles = weighted_quantile(values[:, None], weights, _QUANTILES)[:, 0]
     mean = weights @ values
     sd, within = np.hypot.reduce(np.sqrt(weights) * (values - mean)), [span(lower, upper)]
-    if sd_reliable and moments_suffice(mean, sd, quantiles):
+    if sd_reliable and moments_suffice(mean, sd, quantiles, slack):
         return Quote("mean", [plus_minus(mean, sd)], within)
     return Quote("median", [rounded(median, min(median - lower, upper - median) / 2)], within)
 

@@ -57,7 +57,7 @@ def _label_variable(file: DataFile, request: Request, channels: Axis) -> list[Va
 
     def is_candidate(vector: Variable) -> bool:
         crowded = crowds[tuple(vector.sizes.items())] > _MOST_BESIDE_A_SPECTRUM
-        if crowded or vector.size > channels.size + _MOST_OTHER_CHANNELS:
+        if not chosen and (crowded or vector.size > channels.size + _MOST_OTHER_CHANNELS):
             return False
         # A count of the soundings would match channels that are labelled 1, 2, 3.
         return vector.size == channels.size or not vector.is_counter
