@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import inversa as iv
 
 NAMES, SLOPES = ["a", "b", "c"], np.array([1.0, 2.0, 4.0])
 
 
-@pytest.mark.parametrize("hold", [lambda series: series, pd.Series.to_dict])
+@pytest.mark.parametrize("hold", [lambda series: series, pd.Series.to_dict, pd.Series.to_xarray])
 def test_each_call_may_have_another_order(hold):
     rng = np.random.default_rng(0)
 
@@ -20,12 +21,19 @@ def test_each_call_may_have_another_order(hold):
     assert iv.retrieve(problem, 3 * SLOPES).x == pytest.approx(3)
 
 
-def test_units_that_come_and_go_are_converted():
-    index, calls = pd.Index(NAMES), iter(range(1000))
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda values, units: pd.Series(values, NAMES, name=f"signal [{units}]"),
+        lambda values, units: xr.DataArray(values, {"channel": NAMES}, attrs={"units": units}),
+    ],
+)
+def test_each_call_may_have_other_units(hold):
+    calls = iter(range(1000))
 
     def forward(x):
-        factor, name = [(1, None), (1000, "signal [mV]")][next(calls) % 2]
-        return pd.Series(factor * SLOPES * x, index, name=name)
+        factor, units = [(1, "V"), (1000, "mV")][next(calls) % 2]
+        return hold(factor * SLOPES * x, units)
 
     problem = iv.Problem(forward, iv.Flat(1.0), iv.GaussianNoise(sd=0.1, channels=NAMES, units="V"))
     assert iv.retrieve(problem, 3 * SLOPES).x == pytest.approx(3)
