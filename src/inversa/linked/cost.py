@@ -142,14 +142,14 @@ class JointCost:
 
     def drop_blocking(self, point: Iterate, trial: Iterate) -> bool:
         """Drop the soundings whose model keeps failing at trial steps. Returns whether there are any."""
-        if not (lost := np.flatnonzero(point.used & ~trial.used)).size:
+        if not (failed := np.flatnonzero(point.used & ~trial.used)).size:
             return False
         # If most fail, the fault is not theirs.
-        self._failures[lost] += 2 * len(lost) < np.count_nonzero(point.used)
-        moves = self._prior.of_soundings(np.abs(trial.u - point.u) * np.sqrt(point.precision.diagonal), lost)
-        blocking = self._failures[lost] >= np.where(moves.max(axis=1) < _SHORT, 2, _MOST_FAILURES)
-        self._dropped[lost[blocking]] = trial.terms.status[lost[blocking]]
-        return some(self._dropped[lost] > 0)
+        self._failures[failed] += 2 * len(failed) < np.count_nonzero(point.used)
+        moves = self._prior.of_soundings(np.abs(trial.u - point.u) * np.sqrt(point.precision.diagonal), failed)
+        blocking = self._failures[failed] >= np.where(moves.max(axis=1) < _SHORT, 2, _MOST_FAILURES)
+        self._dropped[failed[blocking]] = trial.terms.status[failed[blocking]]
+        return some(self._dropped[failed] > 0)
 
     def statuses(self, point: Iterate) -> Array:
         """How each sounding ends, if this is the last iterate."""

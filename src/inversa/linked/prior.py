@@ -24,10 +24,10 @@ class CoupledPrior:
             None for the problem's own.
 
     Attributes:
-        spring: If set, the a and b of a penalty (a · u − b)², which holds one shared unknown at a value.
+        constraint: If set, the a and b of a penalty (a · u − b)², which holds one shared unknown at a value.
     """
 
-    spring: tuple[Array, float] | None = None
+    constraint: tuple[Array, float] | None = None
 
     def __init__(self, partition: Partition, chain: Chain | None, offsets: tuple[Array, Array] | None = None) -> None:
         self.partition, self.chain = partition, chain
@@ -70,17 +70,19 @@ class CoupledPrior:
         for space, _, first, (own, slopes) in self._spaces(u, gradient):
             total += float(space.penalty(own[first]).sum())
             slopes[first] += space.derivatives(own[first])[0]
-        if self.spring:
-            stretch = float(self.spring[0] @ self.split(u)[1][0] - self.spring[1])
-            total += stretch**2
-            self.split(gradient)[1][0] += stretch * self.spring[0]
+        if self.constraint:
+            violation = float(self.constraint[0] @ self.split(u)[1][0] - self.constraint[1])
+            total += violation**2
+            self.split(gradient)[1][0] += violation * self.constraint[0]
         return total, gradient
 
     def precision(self, u: Array, *, reported: bool = False) -> Arrowhead:
         """Its curvature for taking steps, or with `reported` the true one, which differs for a SciPy prior."""
         if self._latest is None or self.partition.problem.space.densities:
             self._latest = self._precision(u, reported)
-        return self._latest.plus(0.0, np.outer(self.spring[0], self.spring[0])) if self.spring else self._latest
+        if self.constraint:
+            return self._latest.plus(0.0, np.outer(self.constraint[0], self.constraint[0]))
+        return self._latest
 
     def _precision(self, u: Array, reported: bool) -> Arrowhead:
         diagonal, c, s = np.zeros(self.size), self.partition.linked.size, self.partition.shared.size

@@ -189,17 +189,17 @@ class Search:
                 return None
             trial = self._cost.after(point, move, verify=promised < _VERIFY_BELOW and not self._verified)
             self._verified |= trial.verified
-            lost, common = point.used & ~trial.used, point.used & trial.used
+            failed, common = point.used & ~trial.used, point.used & trial.used
             rises = np.where(common, trial.terms.cost - point.terms.cost, 0.0)
             gain = point.prior_cost - trial.prior_cost - rises.sum()
             if promised < 1 + 1e-6 * abs(point.cost) and not some(point.used != trial.used):
                 # A difference of two large costs has too few digits for so small a gain. The trapezoid rule has them.
                 gain = max(gain, -(point.gradient + trial.gradient) @ move)
 
-            share_lost = np.count_nonzero(lost) / np.count_nonzero(point.used)
-            taken = share_lost <= _FEW and (gain > _LEAST_GAIN * promised or not self._settings.damped)
+            share_failed = np.count_nonzero(failed) / np.count_nonzero(point.used)
+            taken = share_failed <= _FEW and (gain > _LEAST_GAIN * promised or not self._settings.damped)
             overshot = rises > np.abs(point.terms.cost) + 10
-            regions.update(point.u, move, gain / promised, overshot, rises[overshot].sum() / promised, lost)
+            regions.update(point.u, move, gain / promised, overshot, rises[overshot].sum() / promised, failed)
             if self._cost.drop_blocking(point, trial) and not taken:
                 regions.reset()
                 return self._cost.after(point, 0 * move)

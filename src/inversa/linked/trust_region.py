@@ -50,7 +50,7 @@ class TrustRegions:
             step = bounded_step(damped, gradient, prior.bounds(u))
         return step / max((np.sqrt(self._totals(squares * step**2)) / self._radius).max(), 1.0)
 
-    def update(self, u: Array, step: Array, ratio: float, overshot: Array, their_loss: float, lost: Array) -> None:
+    def update(self, u: Array, step: Array, ratio: float, overshot: Array, their_rise: float, failed: Array) -> None:
         """Learn from a trial.
 
         Args:
@@ -58,23 +58,22 @@ class TrustRegions:
             step: Its move.
             ratio: The gain over the promise.
             overshot: The soundings whose own cost rose by much.
-            their_loss: That rise, over the promise.
-            lost: The soundings whose model failed.
+            their_rise: That rise, over the promise.
+            failed: The soundings whose model failed.
         """
         prior, at_fault = self._prior, np.zeros(len(self._radius), bool)
         lengths = np.sqrt(self._totals((prior.metric(u) * step) ** 2))
-        at_fault[-1] = some(lost)
+        at_fault[-1] = some(failed)
         if prior.chain:
-            at_fault[prior.chain.node[overshot | lost]] = True
-            ratio += their_loss
-        # Without the gain of soundings that were lost, a low ratio says nothing of the other regions.
-        if not (ratio > 0.25 or some(lost)):
+            at_fault[prior.chain.node[overshot | failed]] = True
+            ratio += their_rise
+        # Without the gain of soundings that failed, a low ratio says nothing of the other regions.
+        if not (ratio > 0.25 or some(failed)):
             # Regions that hardly moved did no harm, and may need room later.
             radius = np.maximum(lengths, np.sqrt(np.mean(lengths**2))) * (0.5 if ratio > -1 else 0.25)
             # Without a prior, a failed step may have been too long by any factor.
-            self._radius = np.minimum(
-                self._radius, radius.clip(max=np.inf if prior.partition.problem.space.proper else 1)
-            )
+            longest = np.inf if prior.partition.problem.space.proper else 1
+            self._radius = np.minimum(self._radius, radius.clip(max=longest))
         elif ratio > 0.7:
             self._radius = np.maximum(self._radius, lengths * (4 if ratio > 0.9 else 2))
         self._radius[at_fault] = np.maximum(lengths[at_fault] / 3, 1e-12)

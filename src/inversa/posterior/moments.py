@@ -107,7 +107,7 @@ def summarise(
         answer: Their Gaussian answers.
         many: Whether the draws are enough for quantiles. If not, those come from the Cornish-Fisher expansion.
         judged: (k, e) the elements that must be accurate for the moments to be reliable.
-        bias: An error in sds that the draws do not show.
+        bias: An error that the draws do not show, in the posterior's own sds.
     """
     layout, centre, unit = answer.layout, answer.centre, answer.unit
     shift, shift_error = draws.mean(lambda g: g, lambda m, s: m)
@@ -119,8 +119,8 @@ def summarise(
     ratio = np.sqrt(variance.clip(1e-24))
     constant = (answer.sd < unit) & (np.abs(shift) + ratio < 1)
     measures = np.where(constant, IDEAL[..., None], [shift, ratio, mass])
-    errors = np.hypot([shift_error, variance_error / (2 * ratio), mass_error], bias * LIMITS[..., None] / LIMITS[0])
-    errors *= ~constant
+    unseen = bias * np.array([ratio, ratio, np.ones_like(ratio)]) * LIMITS[..., None] / LIMITS[0]
+    errors = np.hypot([shift_error, variance_error / (2 * ratio), mass_error], unseen) * ~constant
     checks = Checks(centre.ravel(), unit.ravel(), measures.reshape(3, -1), errors.reshape(3, -1), errors[1].ravel())
 
     if many:

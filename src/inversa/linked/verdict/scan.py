@@ -45,7 +45,7 @@ def scan(
 
     def held_at(z: float, start: JointMode) -> JointMode | None:
         held = copy.copy(prior)
-        held.spring = slopes / (_HOLD * sd), (z - offset) / (_HOLD * sd)
+        held.constraint = slopes / (_HOLD * sd), (z - offset) / (_HOLD * sd)
         found = search(held, start.coupled, start.local)
         return found if found and np.array_equal(found.statuses == Status.CONVERGED, solved) else None
 

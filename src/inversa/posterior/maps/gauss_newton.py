@@ -18,7 +18,7 @@ from ..laplace import Gaussians
 from ..search.exploration import Exploration
 from .affine import AffineMap
 
-# After a step that promises less than this, what is left to go is less than one sd.
+# The iteration ends at this decrement, or after so many steps. What that last step leaves is less than one sd.
 _LAST_DECREMENT, _MOST_STEPS = 6.0, 12
 # The ridge is tested for folds at so many points.
 _TEST_POINTS = 32
