@@ -9,7 +9,7 @@ from ..posterior.emulation.call_log import EXPENSIVE_SECONDS
 _CHEAP, _EXPENSIVE = ((60, 1e-4), (15_000, 0.5)), ((4, 0.02), (60, 1.0))
 # What a pilot takes for each sounding, and at most: retrievals for a cheap model, and calls for an expensive one.
 _PILOT_RETRIEVALS, _PILOT_CALLS = (64, 1000), (50, 600)
-_SECONDS_TO_START_AND_REPORT = 3.0
+_SECONDS_TO_START_AND_REPORT = 2.0
 
 
 def forecast(call_seconds: float, retrieval_seconds: float, soundings: int | None, expensive: bool | None) -> str:
