@@ -137,7 +137,7 @@ def _units(prior: CoupledPrior, mode: JointMode, marginals: Marginals) -> tuple[
     cov[c:, c:] = marginals.shared_root.T @ marginals.shared_root
     for errors in (marginals.linked_root, marginals.response) if c else ():
         cov[:c, :c] += np.tensordot(errors, errors, ((0, 1), (0, 1))) / prior.nodes
-    return to_units, np.sqrt(np.vecdot(to_units, cov @ to_units, axis=0))
+    return to_units, np.sqrt((to_units * (cov @ to_units)).sum(axis=0))
 
 
 @np.errstate(all="ignore")

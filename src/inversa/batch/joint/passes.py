@@ -54,6 +54,12 @@ class Passes:
         # Those that killed a worker or hung get no second chance.
         self._lost = np.zeros(self.count, np.int8)
 
+    def anew(self, places: Array | slice = slice(None)) -> "Passes":
+        """Passes over some of these soundings for another search. Those that were lost stay so."""
+        other = Passes(self._run, self._rows[places], self._progress)
+        other._lost = self._lost[places].copy()
+        return other
+
     def roughness(self) -> float:
         return float(np.sqrt(sum(each.roughness**2 for each in self.accuracies.values()) / self.count))
 

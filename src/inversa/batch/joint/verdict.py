@@ -54,10 +54,10 @@ class JointVerdict(JointFit):
         return {}
 
     def _search(
-        self, prior: CoupledPrior, start: Array, local: Array | None = None, rows: Array | None = None
+        self, prior: CoupledPrior, start: Array, local: Array | None = None, rows: Array | slice = slice(None)
     ) -> JointMode | None:
         """A rough search on all soundings or some, which gives None if it fails."""
-        passes = Passes(self._run, np.arange(len(self._doubts)) if rows is None else rows, self.progress)
+        passes = self.passes.anew(rows)
         with suppress(UndefinedError):
             found = Search(prior, passes, ROUGH).run(start, local)
             return found if found.status == Status.CONVERGED else None
@@ -83,7 +83,7 @@ class JointVerdict(JointFit):
 
     def _propagate(self) -> None:
         propagation, statuses, count = self._propagation, self.mode.statuses, len(self._doubts)
-        passes, used = Passes(self._run, np.arange(count), self.progress), statuses == Status.CONVERGED
+        passes, used = self.passes.anew(), statuses == Status.CONVERGED
         passes.accuracies, size = self.passes.accuracies, len(self.prior.partition.coupled)
 
         def gathered(function: Callable[..., Any], chosen: Array, blank: Any) -> Any:

@@ -103,9 +103,10 @@ def sample_stacked(
 
 def _parts(prior: CoupledPrior, offsets: Array, used: Array) -> tuple[list[Whitening], Array]:
     """The independent parts of the stacked prior, and the place in its state of each sounding's z, or −1."""
-    partition, places, parts = prior.partition, np.full(offsets.shape, -1), []
+    partition, places = prior.partition, np.full(offsets.shape, -1)
+    parts: list[Whitening] = []
 
-    def add(whitening: Whitening, soundings: Array | slice, rows: Array | slice, own: Array | None = None) -> None:
+    def add(whitening: Whitening, soundings: int | slice, rows: Array | slice, own: Array | None = None) -> None:
         before = sum(len(each.offset) for each in parts)
         places[soundings, rows] = before + (np.arange(len(whitening.offset)) if own is None else own)
         parts.append(whitening)
@@ -116,7 +117,7 @@ def _parts(prior: CoupledPrior, offsets: Array, used: Array) -> tuple[list[White
     if chain := prior.chain:
         size = len(partition.linked.rows)
         add(_chain_whitening(prior), slice(None), partition.linked.rows, size * chain.node[:, None] + np.arange(size))
-    for i in np.flatnonzero(used):
+    for i in np.flatnonzero(used).tolist():
         for _, whitening, rows, _ in partition.local.factors:
             add(whitening._replace(offset=offsets[i, rows]), i, rows)
     return parts, places
