@@ -152,6 +152,24 @@ def test_an_improper_posterior_is_named_at_once(forward, start):
     assert result.calls < 10_000
 
 
+def decay_with_a_flat_rate(noise):
+    times = np.linspace(0.1, 4, 16)
+    problem = iv.Problem(lambda k: np.exp(-k * times), {"k": iv.Flat(1.0, lower=0)}, iv.GaussianNoise(sd=noise))
+    return problem, np.exp(-1.5 * times)
+
+
+def test_a_far_plateau_that_fits_badly_is_left_out():
+    problem, y = decay_with_a_flat_rate(0.05)
+    result, rates = iv.infer(problem, y), np.linspace(0, 4, 401)
+    weights = np.exp(-((np.exp(-np.outer(rates, np.linspace(0.1, 4, 16))) - y) ** 2).sum(axis=1) / 0.05**2 / 2)
+    assert result.reliable and result.mean[0] == pytest.approx(np.average(rates, weights=weights), abs=0.01)
+
+
+def test_a_far_plateau_that_fits_is_improper():
+    with pytest.warns(iv.ReliabilityWarning, match="improper"):
+        iv.infer(*decay_with_a_flat_rate(0.5))
+
+
 def test_an_sd_that_does_not_exist_is_flagged_and_the_quantiles_are_right():
     problem = iv.Problem(iv.Model(lambda x: x[:, :1], vectorized=True), stats.cauchy([0, 0]), UNIT)
     result = iv.infer(problem, 1, max_calls=100_000, progress=False)

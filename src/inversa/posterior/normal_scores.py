@@ -107,6 +107,10 @@ class NormalScores:
         """The gradient of half the penalty."""
         return v * self.normal - self._half_line
 
+    def log_stretch(self, v: Array) -> Array:
+        """The log of du/dv, summed over the improper priors. It grows without end along a plateau of the likelihood."""
+        return v @ self._half_line
+
     def endless(self, moves: Array) -> bool:
         """Whether any of these moves is as good as infinite: a tenth of the width that stands in for a flat prior."""
         return bool((moves**2 @ (self.curvature * ~self.normal) > 0.01).any())

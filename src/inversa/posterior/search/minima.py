@@ -85,14 +85,14 @@ class Minima:
 
     def tolerance(self, ends: Ends) -> Array:
         """The decrements at which descents may end: at once if they lead to a known minimum, sooner if poor."""
-        self._lowest = min(self._lowest, ends.points.cost.min())
-        return np.where(self._destinations(ends) < 0, _TOLERANCE * self._slack(ends.points.cost), np.inf)
+        self._lowest = min(self._lowest, self._fits(ends.gaussians).min())
+        return np.where(self._destinations(ends) < 0, _TOLERANCE * self._slack(ends.gaussians), np.inf)
 
     def add(self, ends: Ends, hits: Array) -> None:
         """Count where descents ended. Each counts as so many `hits`."""
         known = self._destinations(ends)
         self.hits += np.bincount(known[known >= 0], hits[known >= 0], len(self))
-        converged = ends.decrements < 2 * _TOLERANCE * self._slack(ends.points.cost)
+        converged = ends.decrements < 2 * _TOLERANCE * self._slack(ends.gaussians)
         rows = np.flatnonzero((known < 0) & np.isfinite(ends.decrements))
         for i in rows[np.argsort(ends.points.cost[rows], kind="stable")]:
             self._add(ends.gaussians.take([i]), hits[i], converged[i])
@@ -106,9 +106,13 @@ class Minima:
         self.hits += np.bincount(nearest[explained & (distance < v.shape[1] + 3)], minlength=len(self))
         return explained & (distance < v.shape[1] + 10)
 
-    def _slack(self, costs: Array) -> Array:
+    def _fits(self, found: Gaussians) -> Array:
+        """The costs without the volume term of an improper prior, by which a far plateau would seem to fit best."""
+        return found.costs + 2 * self._target.scores.log_stretch(found.centres)
+
+    def _slack(self, found: Gaussians) -> Array:
         """How much less exactly a minimum needs to be known, given how far its cost is above the lowest."""
-        return 1 + (costs - self._lowest).clip(0) / 10
+        return 1 + (self._fits(found) - self._lowest).clip(0) / 10
 
     def _destinations(self, ends: Ends) -> Array:
         """For each descent, the number of the minimum whose one-sd region its next step lands in, or −1."""
@@ -120,7 +124,7 @@ class Minima:
         return np.where(leads.any(axis=0), heavy[leads.argmax(axis=0)], -1)
 
     def _add(self, found: Gaussians, hits: int, converged: bool) -> None:
-        excess = found.costs[0] - self._lowest
+        excess = self._fits(found)[0] - self._lowest
         # Under an improper prior even a plateau that fits badly has infinite mass. Nobody means that, so it is dropped.
         if excess > thresholds.POOR_MINIMUM and self._target.scores.endless(found.roots[0]):
             return
@@ -144,7 +148,7 @@ class Minima:
         level = np.abs(known.costs - found.costs) < 2 * _TOLERANCE
         bend = (0.1 * np.vecdot(offsets, offsets) * level)[:, None]
         both = [(np.matvec(each.axes, offsets) ** 2 / (each.sds**2 + bend)).sum(axis=1) for each in (known, found)]
-        distances = np.maximum(*both) / self._slack(np.minimum(known.costs, found.costs)).clip(max=4)
+        distances = np.maximum(*both) / np.minimum(self._slack(known), self._slack(found)).clip(max=4)
         return int(distances.argmin()) if distances.min(initial=np.inf) < 2 else None
 
     def _downhill_from(self, stalled: Gaussians) -> int | None:
