@@ -59,7 +59,8 @@ def main() -> None:
     """Print the offset, and the errors of the day's retrievals one by one and together."""
     measured, truth = simulate()
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", iv.ConvergenceWarning)
+        # The summary says the same.
+        warnings.simplefilter("ignore", iv.InversaWarning)
         alone, day = iv.retrieve_many(problem(), measured), retrieve_day(measured)
     print(day.summary)
     print(f"offset: {float(day.offset):.2f} ± {float(day.offset_sd):.2f} K, and in truth {OFFSET} K")
