@@ -14,8 +14,10 @@ from .reduced import ReducedModel
 from .symmetry import symmetric_images
 from .training import Training
 
-# The descents start from so many points of a prior that is so much too wide, and from so many images of the mode.
-_STARTS, _WIDTH, _IMAGES = 32, 1.3, 8
+# The descents start from so many points of a prior that is so much too wide.
+_STARTS, _WIDTH = 32, 1.3
+# More start from so many symmetric images of the mode, at most so many times.
+_IMAGES, _TRIES = 8, 4
 # A place is plausible if its misfit is within this of the mode's, with the noise widened by so many sds of the error.
 _PLAUSIBLE, _SAFETY = 9.0, 2.0
 # With an error below this, in noise sds, the emulator's own sample shows whatever is there.
@@ -41,7 +43,8 @@ class Search:
     def __init__(self, training: Training, rng: np.random.Generator) -> None:
         own, offset, self._training = training.coordinates, training.objective.data.offset, training
         spread = own.region.centre + _WIDTH * own.region.widths * next(sobol_normals(rng, own.space.size, _STARTS))[1]
-        self.u, self._distances, self._modes_seen = training.mode[:0], np.empty(0), 0
+        self.u, self._distances = training.mode[:0], np.empty(0)
+        self._modes_seen = self._tries_left = 0
         self.add(np.vstack([training.mode, mirrored(own.space, spread, offset)]))
 
     def add(self, u: Array) -> None:
@@ -61,13 +64,14 @@ class Search:
         return len(rows) > 0
 
     def try_symmetries(self, model: ReducedModel, modes: Array) -> bool:
-        """Start descents at the likeliest images of the first of some modes, if those are more than before.
+        """Start descents at the likeliest images of the first of some modes. Returns whether that took calls.
 
-        Returns whether that took calls.
+        Those calls show which images are likelier, so it is tried again a few times, and anew for each new mode.
         """
-        if len(modes) <= self._modes_seen:
+        if len(modes) > self._modes_seen:
+            self._modes_seen, self._tries_left = len(modes), _TRIES
+        if not (self._tries_left and len(modes)):
             return False
-        self._modes_seen = len(modes)
         places = model.places(np.vstack([modes[0], symmetric_images(model.emulated, modes[:1], model.importance)]))
         u, _, residuals = model.profile(places)
         sds = model.error_sds(u)
@@ -76,6 +80,7 @@ class Search:
         unsettled = _unsettled(misfits, sds, self._least_misfit(model))
         rows = model.distinct(places, np.r_[0, np.lexsort([costs, ~unsettled])], _NEAR, 1 + _IMAGES)[1:]
         self.add(u := model.inside(u[rows]))
+        self._tries_left = self._tries_left - 1 if unsettled[rows].any() else 0
         return len(self._training.call(u[unsettled[rows]])) > 0
 
     def ends(self, model: ReducedModel, count: int) -> Array:
