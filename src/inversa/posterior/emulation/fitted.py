@@ -96,10 +96,10 @@ class FittedEmulator:
     def finds_symmetry(self) -> bool:
         """Whether the model repeats its prediction at one of the likeliest images of the retrieval's mode."""
         training = self._training
-        u = symmetric_images(self.objective, training.mode, self.reduced.importance)
+        u = symmetric_images(self.objective, training.mode, self.reduced.importance)[0]
         points = self._points(u)
         linear = np.linalg.norm(points @ self.emulator.origin, axis=1)
-        shares = np.linalg.norm(self.emulator.predict(points), axis=1) / linear if len(u) else linear
+        shares = np.linalg.norm(self.emulator.predict(points), axis=1) / linear
         rows = shares.argsort()
         rows = rows[((shares < _SUSPECT) & (linear > _DISTINCT))[rows]][:_IMAGE_CALLS]
         values = training.coordinates.values(training.call(u[rows])[:, : self.objective.likelihood.size])

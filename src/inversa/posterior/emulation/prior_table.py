@@ -71,16 +71,19 @@ class PriorTable:
 
         sds, squares = model.error_sds(self.u), np.vecdot(residuals, residuals)
         self._uncertain = sds[:, 0] > HARMLESS
-        # Where the noise is not Gaussian the true misfit may be less than the squares.
-        misfit = emulated.likelihood.fit(emulated.outputs(wanted), emulated.data).misfit
-        misfit = np.fmin(misfit + np.vecdot(amounts, amounts), squares)
+        misfit = emulated.likelihood.fit(emulated.outputs(wanted), emulated.data).misfit - model.misfit_offset
+        misfit += np.vecdot(amounts, amounts)
+        # The widening removes the same share of the misfit as of the squares.
         wide = _SAFETY[:, None, None] * sds
         kept = model.widened_misfits(residuals, wide) / (squares + 1e-100)
-        widened = np.log(_CHANCES)[:, None] - (misfit * kept.clip(1e-12) + np.log1p(wide**2).sum(axis=2)) / 2
+        widened = (
+            np.log(_CHANCES)[:, None]
+            - (np.minimum(misfit, misfit * kept.clip(1e-12)) + np.log1p(wide**2).sum(axis=2)) / 2
+        )
 
         # The logs of each point's mass under the prior, the posterior, and the posterior with the noise widened.
         prior = self._log_prior_mass() + (emulated.space.size * np.log(2 * np.pi) - model.log_determinant) / 2
-        self._log_prior = np.where(inside & ~np.isnan(misfit + prior), prior, -np.inf)
+        self._log_prior = np.where(inside & ~np.isnan(misfit + prior), prior - model.misfit_offset / 2, -np.inf)
         self._log_mass = np.fmax(self._log_prior - misfit / 2, -np.inf)
         self._log_widened = np.fmax(self._log_prior + np.logaddexp.reduce(widened), -np.inf)
         excess = squares - np.nanmin(squares, initial=np.inf)

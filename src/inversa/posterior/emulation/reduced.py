@@ -39,6 +39,7 @@ class ReducedModel:
         strengths: (d,) the inverse length scale along each direction, the largest first.
         importance: (N,) how far each unknown takes part in those directions.
         log_determinant: Of the posterior's precision along the linear directions.
+        misfit_offset: By how much the likelihood's misfit exceeds the sum of squares at the mode.
         error_axes: (c, m) the principal axes of the emulator's error in the residuals.
     """
 
@@ -53,6 +54,9 @@ class ReducedModel:
         self._slopes = self._whiten(self._linear.T @ root @ emulator.origin)
         self._turn, self._gains, self._channels = np.linalg.svd(self._slopes, full_matrices=False)
         self.log_determinant = np.log1p(self._gains**2).sum()
+        self._measured = self._whiten(coordinates.values(emulated.data.y))
+        misfit = emulated.likelihood.fit(emulated.outputs(mode), emulated.data).misfit[0]
+        self.misfit_offset = float(np.nan_to_num(misfit - np.square(self._measured).sum()))
         errors = self._integrated_out(self._whiten(regression.error_root))
         _, self._errors, self.error_axes = np.linalg.svd(errors, full_matrices=False)
 
@@ -66,18 +70,19 @@ class ReducedModel:
         return centre + widths * (places @ self._nonlinear.T + (0.0 if amounts is None else amounts @ self._linear.T))
 
     def profile(self, places: Array) -> Profile:
-        """By chord steps from the retrieval's mode."""
+        """By chord steps from the retrieval's mode. What has no effect, such as a noise level, stays as it is there."""
         own, emulated, mode = self.coordinates, self.emulated, self._at_mode
         amounts, farthest = mode.repeat(len(places), axis=0), np.linalg.norm(mode) + _REACH
         for steps_left in range(_CHORD_STEPS if mode.size else 0, -1, -1):
             u = self.at(places, amounts)
-            values = self._emulator.predict(own.points(emulated.working(u)))
-            residuals = self._whiten(own.values(emulated.data.y) - values) + amounts @ self._slopes
+            changes = (amounts - mode) @ self._slopes - self._whiten(
+                self._emulator.predict(own.points(emulated.working(u)))
+            )
             if steps_left:
                 gains = self._gains / (1 + self._gains**2)
-                amounts = np.nan_to_num(residuals @ self._channels.T * gains) @ self._turn.T
+                amounts = mode + np.nan_to_num(changes @ self._channels.T * gains) @ self._turn.T
                 amounts /= np.maximum(np.linalg.norm(amounts, axis=1, keepdims=True) / farthest, 1)
-        return Profile(u, amounts, self._integrated_out(residuals))
+        return Profile(u, amounts, self._integrated_out(self._measured + mode @ self._slopes + changes))
 
     def error_sds(self, u: Array) -> Array:
         """(k, c) of the emulator's error along `error_axes`, in noise sds."""

@@ -171,9 +171,11 @@ class Rounds:
             self.effect = rough.extend(count, call)
             return False
         self._announce("testing the emulator")
+        exact = self.effect.bound < LIMIT / 20
         trial = self.sample(fit, method, starts, self._ess, FULL_BUDGET)
         if trial.certificate is None or trial.sample.doubts:
-            self._unreliable += 1
+            # More calls cannot help the sampler if the emulator is as good as exact.
+            self._unreliable += _MOST_UNRELIABLE if exact else 1
             return False
         trial.certificate.include(rough)
         calls = max(_LEAST_TEST, first + _LEAST_ROUND)

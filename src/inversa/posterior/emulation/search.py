@@ -8,7 +8,9 @@ because a narrow mode falls between the points of any table.
 import numpy as np
 
 from ...arrays import Array
+from ...linalg.least_squares import levenberg_damping
 from ...sampling.mixture import sobol_normals
+from ..laplace import principal_axes
 from ..prior_region import mirrored
 from .reduced import ReducedModel
 from .symmetry import symmetric_images
@@ -16,8 +18,8 @@ from .training import Training
 
 # The descents start from so many points of a prior that is so much too wide.
 _STARTS, _WIDTH = 32, 1.3
-# More start from so many symmetric images of the mode, at most so many times.
-_IMAGES, _TRIES = 8, 4
+# More start from so many symmetric images of the mode, at most so many times. Those lie far from any call.
+_IMAGES, _TRIES, _IMAGE_SAFETY = 8, 4, 4.0
 # A place is plausible if its misfit is within this of the mode's, with the noise widened by so many sds of the error.
 _PLAUSIBLE, _SAFETY = 9.0, 2.0
 # With an error below this, in noise sds, the emulator's own sample shows whatever is there.
@@ -72,21 +74,26 @@ class Search:
             self._modes_seen, self._tries_left = len(modes), _TRIES
         if not (self._tries_left and len(modes)):
             return False
-        places = model.places(np.vstack([modes[0], symmetric_images(model.emulated, modes[:1], model.importance)]))
-        u, _, residuals = model.profile(places)
-        sds = model.error_sds(u)
-        misfits = model.widened_misfits(residuals, _SAFETY * sds)
-        costs = misfits + np.log1p((_SAFETY * sds) ** 2).sum(axis=1) + np.vecdot(places, places)
+        images, swaps = symmetric_images(model.emulated, modes[:1], model.importance)
+        places, sds = model.places(images), model.error_sds(images)
+        misfits = model.widened_misfits(model.profile(places).residuals, _IMAGE_SAFETY * sds)
+        costs = misfits + np.log1p((_IMAGE_SAFETY * sds) ** 2).sum(axis=1) + np.vecdot(places, places)
         unsettled = _unsettled(misfits, sds, self._least_misfit(model))
-        rows = model.distinct(places, np.r_[0, np.lexsort([costs, ~unsettled])], _NEAR, 1 + _IMAGES)[1:]
-        self.add(u := model.inside(u[rows]))
+        # A rough emulator ranks them poorly, so every other one is the likeliest of those that swap most.
+        ranked = np.c_[np.lexsort([costs, ~unsettled]), np.lexsort([costs, -swaps, ~unsettled])].ravel()
+        rows = model.distinct(places, np.r_[0, ranked], _NEAR, 1 + _IMAGES)[1:]
+        self.add(images[rows])
         self._tries_left = self._tries_left - 1 if unsettled[rows].any() else 0
-        return len(self._training.call(u[unsettled[rows]])) > 0
+        return len(self._training.call(images[rows[unsettled[rows]]])) > 0
 
     def ends(self, model: ReducedModel, count: int) -> Array:
-        """u of the best descents that lie apart."""
-        costs = model.emulated.cost(self.u)
-        return self.u[model.distinct(model.places(self.u), costs.argsort()[: np.isfinite(costs).sum()], _NEAR, count)]
+        """u of the best that lie apart among the descents, and among the true calls that fit, which those may leave."""
+        own, known = model.coordinates, self._training.known
+        fitting = own.space.coordinates(
+            own.origin + own.scale * known.points[known.slack == 0], model.emulated.data.offset
+        )
+        costs = model.emulated.cost(u := np.vstack([self.u, fitting]))
+        return u[model.distinct(model.places(u), costs.argsort()[: np.isfinite(costs).sum()], 1.0, count)]
 
     def _call(self, rows: Array) -> Array:
         """Call the model for some descents. Returns which have stalled at a worse fit than is usual in the prior."""
@@ -139,11 +146,7 @@ def _descend(model: ReducedModel, places: Array, least: float) -> tuple[Array, A
 
 
 def _damped_steps(slopes: Array, downhill: Array) -> Array:
-    """(k, lengths, d) Gauss-Newton steps under a standard normal prior, damped to each of `_LENGTHS` (Moré, 1978)."""
-    values, vectors = np.linalg.eigh(slopes @ slopes.mT)
-    curvature, pull = 1 + values.clip(0)[:, None], np.vecmat(downhill, vectors)[:, None]
-    for _ in range(8):
-        parts = (pull / curvature) ** 2
-        excess = (np.sqrt(parts.sum(axis=2)) / _LENGTHS - 1).clip(0)
-        curvature = curvature + (excess * parts.sum(axis=2) / ((parts / curvature).sum(axis=2) + 1e-300))[..., None]
-    return (pull / curvature) @ vectors.mT
+    """(k, lengths, d) Gauss-Newton steps under a standard normal prior, damped to each of `_LENGTHS`."""
+    axes, sds = principal_axes(slopes, np.eye(slopes.shape[1]))
+    step = np.matvec(axes, downhill) * sds**2
+    return np.stack([step / levenberg_damping(step, sds, length, 0.1) for length in _LENGTHS], axis=1) @ axes
