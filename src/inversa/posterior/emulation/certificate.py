@@ -140,8 +140,8 @@ class Certificate:
         return np.r_[self._included, own * self.draws.shares(own)] / len(self.u)
 
     def extend(self, count: int, call: Callable[[Array], Array]) -> Effect:
-        """Call the true model until it has given outputs at so many of the `draws`."""
-        fresh = self.draws.u[len(self.u) - len(self._included) : count]
+        """Call the true model until there are so many outputs, with those that were included."""
+        fresh = self.draws.u[len(self.u) - len(self._included) : count - len(self._included)]
         self.u, self.outputs = np.vstack([self.u, fresh]), np.vstack([self.outputs, call(fresh)])
         effects = [self._effect(self.u, self.log_ratios()), *([self._effect_of_moves()] if self._movable else [])]
         return min(effects, key=lambda effect: effect.bound)

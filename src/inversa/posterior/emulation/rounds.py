@@ -160,15 +160,12 @@ class Rounds:
         return self.fit
 
     def _test(self, fit: FittedEmulator, rough: Certificate, count: int, method: str, starts: Array) -> bool:
-        """Whether the emulator passes. The test goes on while twice a round's calls could still show that."""
-        call, first, most = self.training.call, max(count // 3, _LEAST_ROUND - 2), 2 * max(count, _LEAST_TEST)
-
-        def hopeful(calls: int) -> bool:
-            return self.effect.bound * np.sqrt(calls / most) < LIMIT
-
-        self.effect = rough.extend(first, call)
-        if not hopeful(first):
-            self.effect = rough.extend(count, call)
+        """Whether the emulator passes. The test begins at the rough sample, and goes on at a full one."""
+        first, most = max(count // 3, _LEAST_ROUND - 2), 2 * max(count, _LEAST_TEST)
+        # Where sampling is hard, it waits until the rough sample has passed.
+        first, hopeful = self._extend(rough, first, most if self._defeated else first, most)
+        if not hopeful:
+            self.effect = rough.extend(max(count, first), self.training.call)
             return False
         self._announce("testing the emulator")
         exact = self.effect.bound < LIMIT / 20
@@ -178,15 +175,19 @@ class Rounds:
             self._unreliable += _MOST_UNRELIABLE if exact else 1
             return False
         trial.certificate.include(rough)
-        calls = max(_LEAST_TEST, first + _LEAST_ROUND)
-        while True:
-            self.effect = trial.certificate.extend(calls - first, call)
-            if self.effect.passed or calls >= most or not hopeful(calls):
-                break
-            calls = min(calls // 4 * 6, most)
+        self._extend(trial.certificate, max(_LEAST_TEST, first + _LEAST_ROUND), most, most)
         self.covers_prior = fit.covers_prior(trial.sample)
         if self.covers_prior and self.effect.passed and not fit.process:
             if symmetric := fit.finds_symmetry():
                 self._candidates.drop_profile_model()
             self.covers_prior = not symmetric and fit.probe_tails(trial.sample)
         return self.covers_prior and self.effect.passed
+
+    def _extend(self, certificate: Certificate, calls: int, stop: int, most: int) -> tuple[int, bool]:
+        """Test at so many calls, and at more up to `stop`. Returns how many, and whether `most` could show a pass."""
+        while True:
+            self.effect = certificate.extend(calls, self.training.call)
+            hopeful = self.effect.bound * np.sqrt(min(calls / most, 1)) <= LIMIT
+            if self.effect.passed or calls >= stop or not hopeful:
+                return calls, bool(hopeful)
+            calls = min(calls // 4 * 6, stop)
