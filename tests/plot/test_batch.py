@@ -99,6 +99,11 @@ def test_a_map_across_the_date_line_is_in_one_piece():
     assert ax.collections[0].get_offsets()[:, 0].tolist() == [178, 181, 183]
 
 
+def test_times_with_a_zone_are_named_as_utc():
+    ys = pd.DataFrame([[4.0], [9.0]], pd.date_range("2025-03-01 10:00", periods=2, freq="h", tz="Europe/Paris"))
+    assert Batch(iv.retrieve_many(square(), ys, workers=0)).name_of(0) == "2025-03-01 09:00 UTC"
+
+
 ANGLE = [70.0, 50, 40, 45]
 
 
@@ -111,7 +116,7 @@ ANGLE = [70.0, 50, 40, 45]
         ({"d": ["06/01/2025", "06/02/2025", "06/03/2025", "06/04/2025"]}, "d", "2025-06-02"),
         ({"time": [f"01/06/2025 0{h}:00" for h in range(4)]}, "time", "01/06/2025 01:00"),
         ({"date": ["2025-06-21"] * 4, "time": ["07:00", "08:00", "09:00", "10:00"]}, "time", "2025-06-21 08:00"),
-        ({"time": [f"2025-06-21T0{h}:00+02:00" for h in range(4, 8)]}, "time (UTC)", "2025-06-21 03:00"),
+        ({"time": [f"2025-06-21T0{h}:00+02:00" for h in range(4, 8)]}, "time (UTC)", "2025-06-21 03:00 UTC"),
         ({"angle": ANGLE, "MJD": 60000 + np.arange(4) / 7}, "MJD", "60000.14"),
         ({"angle": ANGLE, "depth": [1.5, 2.5, 7, 9]}, "depth", "2.5"),
         ({"angle": ANGLE, "site": ["1001", "1007", "x", "y"]}, "site", "1007"),

@@ -188,7 +188,8 @@ def _storable(coords: xr.Coordinates) -> dict[str, Any]:
         if name in coords.dims and isinstance(coordinate.to_index(), pd.MultiIndex):
             continue
         if isinstance(variable.dtype, pd.DatetimeTZDtype):
-            variable = xr.Variable(variable.dims, pd.DatetimeIndex(variable.data).tz_convert(None), variable.attrs)
+            times = pd.DatetimeIndex(variable.data).tz_convert(None)
+            variable = xr.Variable(variable.dims, times, variable.attrs | {"time_zone": "UTC"})
         elif not isinstance(variable.dtype, np.dtype) or variable.dtype == object:
             values = np.asarray(variable.values)
             variable = xr.Variable(variable.dims, values if _is_cftime(values) else _typed(values), variable.attrs)

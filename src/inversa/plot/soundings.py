@@ -146,7 +146,10 @@ class Batch(FlatBatch):
 
     def name_of(self, sounding: int) -> str:
         """A sounding's time or other label, along each leading dimension."""
-        texts = [written(axis.to_numpy(), i) for axis, i in zip(self.axes, self._place(sounding).values(), strict=True)]
+        texts = [
+            written(axis.to_numpy(), i) + " UTC" * (axis.attrs.get("units") == "UTC")
+            for axis, i in zip(self.axes, self._place(sounding).values(), strict=True)
+        ]
         return texts[0] if len(texts) == 1 else f"({', '.join(texts)})"
 
     def reason_of(self, sounding: int) -> str:

@@ -67,7 +67,9 @@ def batch_account(soundings: xr.Dataset) -> Account:
     headline = f"{good:,} of {counted(total, 'sounding')} {'has' if good == 1 else 'have'} an answer."
     tone, reasons = _judgement(batch)
     if bias:
-        return Account("bad", "These answers are biased: do not quote them.", [bias, *reasons], cards, sections)
+        return Account(
+            "bad", "The shared or linked values are biased: do not quote them.", [bias, *reasons], cards, sections
+        )
     return Account(tone, headline, reasons, cards, sections)
 
 
