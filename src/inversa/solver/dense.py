@@ -1,6 +1,6 @@
 """The route that forms the precision and factors it: the normal equations, or the n-form of Rodgers' Eq. 5.8."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class DenseLinearisation(Linearisation):
         if every(safe):
             return root
 
-        finite = np.isfinite(precision).all(axis=(1, 2))
+        finite: Any = np.isfinite(precision).all(axis=(1, 2))
         root = CovarianceRoot(np.where(finite[:, None, None], vectors, np.nan), root.null)
         curvature = prior_terms(space, self.u)[1] if prior_curvature is None else prior_curvature
         curvature = np.broadcast_to(curvature, self.u.shape)

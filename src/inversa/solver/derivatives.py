@@ -102,8 +102,8 @@ def forward_differences(
     (k, size), count = z.shape, last - first
     if z.size * count > _MOST_NUMBERS and count > 1:
         halves = (first, first + count // 2), (first + count // 2, last)
-        slopes, steps = zip(*(forward_differences(space, function, z, values, *half) for half in halves), strict=True)
-        return np.concatenate(slopes, axis=1), np.concatenate(steps, axis=1)
+        left, right = (forward_differences(space, function, z, values, *half) for half in halves)
+        return np.hstack([left[0], right[0]]), np.hstack([left[1], right[1]])
     moves = space.least_step + space.relative_step * np.abs(z)
     moved = moved_inward(z, moves, space.lower, space.upper) if space.bounded else z + moves
     points, steps = z.repeat(count, axis=0), (moved - z)[:, first:last, None]

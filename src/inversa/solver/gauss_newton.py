@@ -79,7 +79,7 @@ def descend(objective: Objective, point: Linearisation, settings: Settings, spen
         trial, outputs, ceiling = _trial(objective, point, step, promised, slack, settings.damped)
         point = linearise(objective, trial, outputs, ceiling=ceiling)
         if math.isnan(np.vdot(point.gradient, point.gradient)):
-            failed = np.isnan(point.gradient).any(axis=1)
+            failed = np.isnan(np.vecdot(point.gradient, point.gradient))
             point, radius = _with_shorter_steps(objective, previous, point, failed, radius, settings.damped)
     return _gathered(stops)
 
