@@ -127,12 +127,14 @@ class SharedEmulator:
 
     Attributes:
         error: The length of its error that nine in ten calls over the prior stay within, in noise sds.
+        failed: (j, N) z at which the model gave no value.
     """
 
     coordinates: Coordinates
     scales: InputScales
     emulator: Emulator
     error: float
+    failed: Array
 
     def given(self, inputs: Inputs) -> "SoundingEmulator":
         """The function of the state alone, for one sounding's inputs."""
@@ -200,6 +202,7 @@ def train_shared(
     """
     candidates, emulator, made = Candidates(known.points.shape[1]), None, 0
     error = spread = np.inf
+    failed = np.empty((0, len(coordinates.origin)))
     while (count := min(max(_FIRST_ROUND, made // 2), calls.stop - made)) > 0:
         choosy = emulator is not None and emulator.knows_its_errors
         rows = (made + np.arange(count * (_CANDIDATES if choosy else 1))) % len(data.y)
@@ -213,7 +216,7 @@ def train_shared(
             rows, z, points = rows[chosen], z[chosen], points[chosen]
         values, made = coordinates.values(call(rows, z)), made + count
         good = np.isfinite(values.sum(axis=1))
-        done = False
+        failed, done = np.vstack([failed, z[~good]]), False
         if emulator is not None and good[: count // 2].any():
             misses = np.linalg.norm(emulator.predict(points) - values, axis=1)
             error = float(np.nanquantile(misses[: count // 2], 0.9))
@@ -226,7 +229,7 @@ def train_shared(
         if done and made >= calls.start:
             break
     usable = emulator is not None and error < max(1.0, _USELESS_SHARE * spread)
-    return SharedEmulator(coordinates, scales, emulator, error) if emulator and usable else None
+    return SharedEmulator(coordinates, scales, emulator, error, failed) if emulator and usable else None
 
 
 def _local_share(emulator: Emulator, known: TrainingSet, points: Array, rng: np.random.Generator) -> float:

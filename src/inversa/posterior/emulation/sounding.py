@@ -34,6 +34,8 @@ _SMALL_ERROR, _USUAL_TEST = 0.36, 12
 _SMALL_EFFECT = 0.17
 # An emulator is right about another mode if it errs there by less than this, in noise sds.
 _MOST_ERROR = 0.6
+# The emulator has values where the model has none. Those must lie beyond so many posterior sds.
+_FAILURE_REACH = 3.0
 
 
 class Certified(NamedTuple):
@@ -67,6 +69,8 @@ class SharedExamination:
     def certify(self, ess: int, seed: int) -> Certified | None:
         """None if the emulator is too rough for this sounding."""
         rng = np.random.default_rng(seed)
+        if len(self._shared.failed) and self._fails_nearby():
+            return None
         if len(self.rivals):
             # The emulator's own error may have made or unmade a mode, which no test at its draws would show.
             if not self._is_right_about_rivals():
@@ -84,6 +88,15 @@ class SharedExamination:
         spread = likelihood.fit(outputs, objective.data).spread
         errors = likelihood.whiten(outputs - self._emulated.outputs(u), spread, objective.data)
         return np.nan_to_num(np.linalg.norm(errors, axis=1), nan=np.inf), objective.cost_of(u, outputs)
+
+    def _fails_nearby(self) -> bool:
+        """Whether the model fails in the tails that face the pilot's failures: the nearest, and their mean."""
+        objective, estimate, offset = self._objective, self._gaussian.estimate, self._objective.data.offset
+        failed, root = objective.space.coordinates(self._shared.failed, offset), estimate.cov_root.root[0]
+        nearest = min(failed - estimate.u, key=np.linalg.norm)
+        normals = np.vstack([nearest, failed.mean(axis=0) - self._shared.coordinates.region.centre]) @ root.T
+        moves = _FAILURE_REACH * np.nan_to_num(normals / np.linalg.norm(normals, axis=1, keepdims=True)) @ root
+        return not np.isfinite(objective.outputs(objective.space.nearest_inside(estimate.u + moves, offset))).all()
 
     def _is_right_about_rivals(self) -> bool:
         """Whether at each the emulator is accurate, or errs by little beside how poorly it fits there."""
