@@ -13,7 +13,6 @@ import numpy as np
 from ..arrays import Array
 from ..problem.space import WhitenedSpace
 from ..solver.gauss_newton import Settings
-from ..solver.linearisation import linearise
 from ..solver.objective import Objective
 from ..solver.solve import Solution, solve
 from .prior_region import PriorRegion, mirrored
@@ -21,6 +20,9 @@ from .prior_region import PriorRegion, mirrored
 _ROUGH = Settings(max_iterations=30, tolerance=0.1)
 # How many starts each sounding descends from.
 _STARTS = 4
+# A descent is judged after each of these numbers of steps. A plateau that slopes towards the mode shows at its start,
+# and another mode at its end. From a fold of the model it may leap home, so that shows only on the way.
+_STAGES = (0, 1, 1, _ROUGH.max_iterations)
 # A point is beyond the Gaussian if that gives it this much more cost than it has, and more than twice as much.
 _BEYOND = 16.0
 # A region matters if it would add this share to a variance.
@@ -90,14 +92,13 @@ def find_rivals(objective: Objective, solution: Solution, known: Ambiguities, sl
     log_mass = -(mode.cost + solution.cov_root.log_precision()) / 2
     ends, far_costs = np.empty((len(rows), count, modes.shape[1])), np.empty((len(rows), count))
     for i in range(count):
-        starts = objective.space.nearest_inside(known.states[nearest[:, i]] - shift, objective.data.offset)
-        end = solve(objective, starts, _ROUGH, verified=False)
-        # A plateau that slopes towards the mode shows at the start of a descent, and another mode at its end.
-        start = linearise(objective, starts)
-        for point, root in ((start, start.covariance_root(objective)), (end.point, end.cov_root)):
+        u = objective.space.nearest_inside(known.states[nearest[:, i]] - shift, objective.data.offset)
+        for steps in _STAGES:
+            end = solve(objective, u, _ROUGH._replace(max_iterations=steps), verified=False)
+            point, u = end.point, end.point.u
             squares, rise = _squared_distances(objective, solution, point.u), point.cost - mode.cost
             rise = np.where(rise > 0, (np.sqrt(np.abs(rise)) - slack).clip(0) ** 2, rise)
-            share = -(mode.cost + rise + root.log_precision()) / 2 - log_mass
+            share = -(mode.cost + rise + end.cov_root.log_precision()) / 2 - log_mass
             matters = _beyond(squares, rise) & (share + np.log(squares) > np.log(_MATTERS))
             rivals[rows[matters], i] = point.u[matters]
         ends[:, i], far_costs[:, i] = end.point.u, np.where(squares > _BEYOND, end.point.cost, np.nan)
