@@ -22,6 +22,8 @@ _UNEXPLAINED = 0.1
 _FAR, _FORESEEN = 5.0, 0.45
 # An error is a surprise beyond this many times the expected one, plus so many noise sds.
 _SURPRISE, _SLIP = 4.0, 0.7
+# A feature is isolated if a usual call departs from linearity by less than this share as much.
+_RARE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,16 @@ class Emulator:
         """Whether it would have foreseen the poor fit of most of the first so many calls from the others."""
         far = np.flatnonzero(known.slack[:count] > _FAR)
         return bool((self.regression.left_out[far] > _FORESEEN * known.slack[far]).sum() <= len(far) / 2)
+
+    def isolated_features(self, known: TrainingSet, count: int) -> Array:
+        """At most one point (j, n): a departure from linearity that it cannot foresee, if most calls show none.
+
+        That may be the skirt of a narrow feature, of any height. The first so many calls stand for the prior.
+        """
+        bends = np.linalg.norm(known.values - known.points @ self.origin, axis=1)
+        worst, usual = bends.argmax(), np.median(bends[:count])
+        unforeseen = self.regression.left_out[worst] > max(_FORESEEN * bends[worst], _SLIP)
+        return known.points[[worst] * bool(unforeseen and usual < min(_SLIP, _RARE * bends[worst]))]
 
     def is_surprised(self, points: Array, values: Array) -> bool:
         """Whether it misses any of these fresh values by far more than it expected to."""

@@ -18,8 +18,8 @@ _OUTSIDE = 0.1
 # Starts for a search lie so many prior sds apart.
 _APART = 0.5
 # The noise is widened by so many sds of the emulator's error, with these chances. A kernel that was fitted to few calls
-# is often far too sure of itself beyond them.
-_SAFETY, _CHANCES = np.array([2.0, 8.0]), np.array([0.8, 0.2])
+# is often too sure of itself beyond them.
+_SAFETY, _CHANCES = np.array([1.5, 4.0]), np.array([0.8, 0.2])
 # Mass counts by its part in a variance, from this many posterior sds on and up to the second number.
 _NEAR, _FAR = 3.0, 60.0
 # The limits of `Doubt`. Mass of 3% at three sds changes an sd by 13%, and its estimate may be too low.

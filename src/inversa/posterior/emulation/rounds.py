@@ -35,6 +35,8 @@ _HOPELESS, _FAIR_TRIAL = 0.7, 150
 _MOST_UNRELIABLE = 2
 # From this round on, a Jacobian is tried in case the emulator lacks a direction.
 _LATE_ROUND = 3
+# An isolated feature is explored up to so many times, by calls so many prior sds from its highest point so far.
+_MOST_FEATURES, _FEATURE_WIDTH = 3, 0.25
 # The effective draws of a sample that only shows where to call next, and the table's starts for the search for modes.
 _ROUGH_ESS, _STARTS = 150, 8
 _TRAINING = "training an emulator"
@@ -79,7 +81,7 @@ class Rounds:
         self._announce(_TRAINING)
         self._first_calls(starts)
         training.first = len(training.known.points)
-        rounds = directions = 0
+        rounds = directions = features = 0
         while training.calls < most and self._unreliable < _MOST_UNRELIABLE:
             self._announce(_TRAINING)
             fit = self._refit()
@@ -89,6 +91,9 @@ class Rounds:
                 training.differentiate_at_worst(process)
                 directions = seen
                 continue
+            if features < _MOST_FEATURES and self._explore_feature(fit):
+                features += 1
+                continue
             rounds, self.training_calls, self.covers_prior = rounds + 1, training.calls, False
             if training.calls > _FAIR_TRIAL and fit.process and fit.table.unexplored.sum() > _HOPELESS:
                 break
@@ -97,6 +102,17 @@ class Rounds:
             if training.calls == self.training_calls:
                 break
         return False
+
+    def _explore_feature(self, fit: FittedEmulator) -> bool:
+        """Learn the height and the direction of an isolated feature, if there is one. No polynomial can follow it."""
+        training, true = self.training, self._objective
+        if not len(centre := training.states(fit.emulator.isolated_features(training.known, training.first))):
+            return False
+        moves = _FEATURE_WIDTH * training.coordinates.region.widths * self._rng.standard_normal((2, true.space.size))
+        training.call(mirrored(true.space, centre + np.vstack([moves, -moves]), true.data.offset))
+        training.differentiate_at_worst(fit.emulator)
+        self._candidates.drop_profile_model()
+        return True
 
     def _round(self, fit: FittedEmulator, count: int, method: str, starts: Array) -> bool:
         """Make up to about so many calls where they are most needed. Returns whether the emulator passed."""

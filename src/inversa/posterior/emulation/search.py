@@ -88,10 +88,8 @@ class Search:
 
     def ends(self, model: ReducedModel, count: int) -> Array:
         """u of the best that lie apart among the descents, and among the true calls that fit, which those may leave."""
-        own, known = model.coordinates, self._training.known
-        fitting = own.space.coordinates(
-            own.origin + own.scale * known.points[known.slack == 0], model.emulated.data.offset
-        )
+        known = self._training.known
+        fitting = self._training.states(known.points[known.slack == 0])
         costs = model.emulated.cost(u := np.vstack([self.u, fitting]))
         return u[model.distinct(model.places(u), costs.argsort()[: np.isfinite(costs).sum()], 1.0, count)]
 

@@ -66,6 +66,11 @@ class Training:
             self._add_jacobians(z[good], outputs[good])
         return outputs
 
+    def states(self, points: Array) -> Array:
+        """u of points in the emulator's units."""
+        own = self.coordinates
+        return own.space.coordinates(own.origin + own.scale * points, self.objective.data.offset)
+
     def differentiate_at_worst(self, emulator: Emulator) -> None:
         """Add the Jacobian at the call that an emulator misses most, which shows the directions that it lacks."""
         z, outputs = map(np.concatenate, zip(*self._called, strict=True))
