@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from pytest import approx
 from scipy import stats
+from scipy.special import expit
 
 import inversa as iv
 from inversa.gaussian.from_solver import retrieval_of
@@ -49,3 +50,12 @@ def test_a_faint_tail_flags_the_sd_of_x_while_log_x_passes():
     (row,) = (line for line in str(result).splitlines() if line.lstrip().startswith("a "))
     assert "(faint tail)" in row and str(result).count("(faint tail)") == 1
     assert stats.lognorm.cdf(result["a"].interval(), 2.5) == approx([0.025, 0.975], abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_far_fit_beyond_a_barrier_is_not_left_out_of_a_positive_unknowns_sd(seed):
+    # The signal dies away beyond 2.8 prior sds of log a, where the data fit again. That takes the sd from 0.1 to 220.
+    model = iv.Model(lambda a, b: np.c_[np.tanh(v := np.log(a) / 2) * expit(20 * (2.8 - v)), b], vectorized=True)
+    prior = {"a": iv.LogNormal(1, log_sd=2), "b": iv.Gaussian([0.0], sd=1)}
+    result = iv.infer(iv.Problem(model, prior, iv.GaussianNoise(sd=0.05)), [0, 0], seed=seed)
+    assert 220 / 3 < result.sd[0] < 220 * 3
