@@ -157,3 +157,14 @@ def test_a_second_mode_of_the_coupled_unknowns_is_not_reliable(options):
         batch = iv.infer_many(problem, ys, **options, **QUIET)
     assert not (batch.reliable.any() or batch.s_gaussian_ok.any()) and batch.s.isnull().all()
     assert "another mode" in batch.reason.item(0)
+
+
+def test_a_few_soundings_that_press_a_shared_unknown_on_its_bound_are_reliable():
+    problem, ys = simulated(lambda x, s: x * T + s, (0, 1, None), (0, 1, 0), 4, -0.8, 0.3)
+    batch, gaussian = (run(problem, ys, shared=["s"], **QUIET) for run in (iv.infer_many, iv.retrieve_many))
+    # Without the bound, s is normal.
+    weights = np.linalg.solve(0.09 * np.eye(4) + np.outer(T, T), np.ones(4))
+    s, precision = np.linspace(0, 0.4, 2001), 1 + 4 * weights.sum()
+    mean, sd = moments(s, softmax(s * (ys @ weights).sum() - precision * s**2 / 2))
+    assert batch.shared_reliable and sd < 0.25 * gaussian.s_sd
+    assert_near(batch, "s", mean, sd)

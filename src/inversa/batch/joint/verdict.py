@@ -106,7 +106,7 @@ class JointVerdict(JointFit):
         whole, nodes = propagation.settled(used)
         settled = whole and bool(nodes.all())
         stackable = can_stack(self.prior, propagation.rugged, settled=settled) and not any(self._doubts)
-        if stackable and (propagation.moved() or not settled):
+        if stackable and (propagation.moved() or propagation.rugged.any() or not settled):
             self._stacked = self._sample_stacked(passes, np.flatnonzero(used))
             self._doubt = "" if self._stacked else _UNSAMPLED
             return
