@@ -167,7 +167,7 @@ class Likelihood:
 
     def whiten(self, changes: Array, spread: Array, data: Measurements, xp: Namespace = np) -> Array:
         """Changes in the outputs, (k, width) or (k, j, width), in units of independent noise. Gaps count as zero."""
-        values = changes / (spread if changes.ndim == 2 else spread[:, None])
+        values = changes / spread if changes.ndim == 2 else changes * xp.reciprocal(spread)[:, None]
         if data.present is not None:
             present: Any = self.present(data, xp)
             values = xp.where(present if changes.ndim == 2 else present[:, None], values, 0.0)

@@ -110,7 +110,7 @@ def forward_differences(
     points.reshape(k, -1)[:, first :: size + 1] = moved[:, first:last]
     changes = function(points).reshape(k, count, -1)
     changes -= values[:, None]
-    changes /= steps
+    changes *= np.reciprocal(steps)
     return changes, steps
 
 
