@@ -48,18 +48,18 @@ class Emulator:
         """Whether its uncertainty shows where calls are lacking. A polynomial is merely least sure furthest out."""
         return isinstance(self.regression, GaussianProcess)
 
-    def has_skill(self, known: TrainingSet, count: int) -> bool:
-        """Whether it would have foreseen the poor fit of most of the first so many calls from the others."""
-        far = np.flatnonzero(known.slack[:count] > _FAR)
+    def has_skill(self, known: TrainingSet, first: slice) -> bool:
+        """Whether it would have foreseen the poor fit of most of the `first` calls from the others."""
+        far = np.flatnonzero(known.slack[: first.stop] > _FAR)
         return bool((self.regression.left_out[far] > _FORESEEN * known.slack[far]).sum() <= len(far) / 2)
 
-    def isolated_features(self, known: TrainingSet, count: int) -> Array:
+    def isolated_features(self, known: TrainingSet, first: slice) -> Array:
         """At most one point (j, n): a departure from linearity that it cannot foresee, if most calls show none.
 
-        That may be the skirt of a narrow feature, of any height. The first so many calls stand for the prior.
+        That may be the skirt of a narrow feature, of any height. The `first` calls stand for the prior.
         """
         bends = np.linalg.norm(known.values - known.points @ self.origin, axis=1)
-        worst, usual = bends.argmax(), np.median(bends[:count])
+        worst, usual = bends.argmax(), np.median(np.append(bends[first], 0))
         unforeseen = self.regression.left_out[worst] > max(_FORESEEN * bends[worst], _SLIP)
         return known.points[[worst] * bool(unforeseen and usual < min(_SLIP, _RARE * bends[worst]))]
 

@@ -126,6 +126,8 @@ class EmulatedExamination:
         self._begin("weighting the emulator's draws")
         rounds.training_calls = rounds.training.calls
         trial = rounds.sample(rounds.fit, method, starts, int(self._ess / LEAST_SHARE), FULL_BUDGET)
+        if trial.sample.doubts or not rounds.lacks_no_mass(rounds.fit, trial.sample):
+            return None
         return weight_by_true_calls(trial, rounds.training.evaluate, self._ess)
 
     def _begin(self, stage: str) -> None:

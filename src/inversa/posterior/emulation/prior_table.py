@@ -41,13 +41,12 @@ class Doubt(NamedTuple):
     """What the emulator's uncertainty leaves open.
 
     Attributes:
-        mass: The share of the posterior that may lie where the emulator is too uncertain to tell.
         weights: For each point of the table, how much a true call there is wanted. A sum of 1 is at the limits.
         log_shares: For each, the log of its emulated share of the posterior, with distant points counting more.
-        negligible: Whether `mass` and the table's `unexplored` are within the limits.
+        negligible: Whether little of the posterior may lie where the emulator is too uncertain to tell, and little of
+            the prior is unexplored.
     """
 
-    mass: float
     weights: Array
     log_shares: Array
     negligible: bool
@@ -106,7 +105,7 @@ class PriorTable:
     def doubt(self, sample: Sample) -> Doubt:
         """Given a sample of the emulated posterior."""
         if not len(sample.u):
-            return Doubt(np.inf, np.zeros(_SIZE), self._log_mass, False)
+            return Doubt(np.zeros(_SIZE), self._log_mass, False)
         log_mass = sample.log_mass if np.isfinite(sample.log_mass) else np.logaddexp.reduce(self._log_mass)
         z, table = self._emulated.working(sample.u), self._emulated.working(self.u)
         mean = sample.average(z)
@@ -116,13 +115,10 @@ class PriorTable:
         mass = widened * self._uncertain
         # The edge of the posterior is doubtful too, however sure the emulator is: its draws do not go beyond.
         edge = widened * (self._log_widened > self._log_mass + 1)
-        weights = (
-            np.fmax(mass, edge).clip(max=1) / _MOST_DOUBT
-            + self.unexplored / _MOST_UNEXPLORED
-            + _CURIOSITY * self._least_known
-        )
+        weights = np.fmax(mass, edge).clip(max=1) / _MOST_DOUBT + self.unexplored / _MOST_UNEXPLORED
+        weights += _CURIOSITY * self._least_known
         negligible = mass.sum() <= _MOST_DOUBT and self.unexplored.sum() <= _MOST_UNEXPLORED
-        return Doubt(float(mass.sum()), weights, self._log_mass + log_importance, bool(negligible))
+        return Doubt(weights, self._log_mass + log_importance, bool(negligible))
 
     def probe(self, doubt: Doubt, rows: Array, call: Callable[[Array], Array]) -> bool:
         """Call the true model at some doubtful points. Returns whether it bears the emulator out there."""

@@ -75,9 +75,8 @@ class ReducedModel:
         amounts, farthest = mode.repeat(len(places), axis=0), np.linalg.norm(mode) + _REACH
         for steps_left in range(_CHORD_STEPS if mode.size else 0, -1, -1):
             u = self.at(places, amounts)
-            changes = (amounts - mode) @ self._slopes - self._whiten(
-                self._emulator.predict(own.points(emulated.working(u)))
-            )
+            values = self._emulator.predict(own.points(emulated.working(u)))
+            changes = (amounts - mode) @ self._slopes - self._whiten(values)
             if steps_left:
                 gains = self._gains / (1 + self._gains**2)
                 amounts = mode + np.nan_to_num(changes @ self._channels.T * gains) @ self._turn.T

@@ -80,11 +80,10 @@ class Rounds:
         training, most = self.training, min(_CALLS + _CALLS_PER_UNKNOWN * self._objective.space.size, _MOST_CALLS)
         self._announce(_TRAINING)
         self._first_calls(starts)
-        training.first = len(training.known.points)
         rounds = directions = features = 0
         while training.calls < most and self._unreliable < _MOST_UNRELIABLE:
             self._announce(_TRAINING)
-            fit = self._refit()
+            fit, self.covers_prior = self._refit(), False
             # Another Jacobian is worth its calls as long as the last one showed a new direction.
             process, seen = self._candidates.incomplete(insist=rounds >= _LATE_ROUND)
             if seen > directions:
@@ -94,7 +93,7 @@ class Rounds:
             if features < _MOST_FEATURES and self._explore_feature(fit):
                 features += 1
                 continue
-            rounds, self.training_calls, self.covers_prior = rounds + 1, training.calls, False
+            rounds, self.training_calls = rounds + 1, training.calls
             if training.calls > _FAIR_TRIAL and fit.process and fit.table.unexplored.sum() > _HOPELESS:
                 break
             if self._round(fit, max(_LEAST_ROUND, training.calls // 6 * 2), method, starts):
@@ -150,6 +149,15 @@ class Rounds:
         self._search.add(trial.modes[:_STARTS])
         return trial
 
+    def lacks_no_mass(self, fit: FittedEmulator, sample: Sample) -> bool:
+        """The last check of a sample. A polynomial has had no search, and so gets some further calls."""
+        if not (covered := fit.covers_prior(sample)) or fit.process:
+            return covered
+        if fit.finds_symmetry():
+            self._candidates.drop_profile_model()
+            return False
+        return fit.probe_tails(sample)
+
     def _rough_sample(self, fit: FittedEmulator, starts: Array) -> tuple[Sample, Certificate | None]:
         """Points at which to call next. Once many unknowns have defeated the sampler, they are perturbed modes."""
         if not self._defeated:
@@ -163,6 +171,7 @@ class Rounds:
     def _first_calls(self, starts: Array) -> None:
         training, estimate, rng = self.training, self._gaussian.estimate, self._rng
         space, offset, prior = estimate.space, estimate.data.offset, training.coordinates.region
+        before = len(training.known.points)
         draws = prior.draw(rng, _PRIOR_DRAWS // 2, (_WIDENING,))
         training.call(np.vstack([mirrored(space, np.vstack([draws, 2 * prior.centre - draws]), offset), starts]))
         moves = _WIDENING * estimate.cov_root.combine(rng.standard_normal((1, _GAUSSIAN_DRAWS, space.size)))[0]
@@ -170,6 +179,7 @@ class Rounds:
         moves = np.nan_to_num(moves).clip(-4 * prior.widths, 4 * prior.widths)
         spread = self._refit().table.space_filling(training.known.points, _SPACE_FILLING)
         training.call(np.vstack([mirrored(space, estimate.u + moves, offset), spread]))
+        training.first = slice(before, len(training.known.points))
 
     def _refit(self) -> FittedEmulator:
         self.fit = FittedEmulator(self._candidates.fit(self.training.known), self.training, self._rng)
@@ -192,11 +202,9 @@ class Rounds:
             return False
         trial.certificate.include(rough)
         self._extend(trial.certificate, max(_LEAST_TEST, first + _LEAST_ROUND), most, most)
-        self.covers_prior = fit.covers_prior(trial.sample)
-        if self.covers_prior and self.effect.passed and not fit.process:
-            if symmetric := fit.finds_symmetry():
-                self._candidates.drop_profile_model()
-            self.covers_prior = not symmetric and fit.probe_tails(trial.sample)
+        self.covers_prior = (
+            self.lacks_no_mass(fit, trial.sample) if self.effect.passed else fit.covers_prior(trial.sample)
+        )
         return self.covers_prior and self.effect.passed
 
     def _extend(self, certificate: Certificate, calls: int, stop: int, most: int) -> tuple[int, bool]:

@@ -24,14 +24,16 @@ _IMAGES, _TRIES, _IMAGE_SAFETY = 8, 4, 4.0
 _PLAUSIBLE, _SAFETY = 9.0, 2.0
 # With an error below this, in noise sds, the emulator's own sample shows whatever is there.
 _ACCURATE = 1.0
-# In prior sds: descents this near have met, and one call serves those within the second distance.
-_SAME, _NEAR = 0.02, 0.3
+# In prior sds: descents this near have met, and one call serves those within the second distance. The sampler's own
+# search gets starts that are the third apart.
+_SAME, _NEAR, _APART = 0.02, 0.3, 1.0
 # So many steps are taken on one emulator. Each has the best of these lengths in prior sds, to stay in its basin.
 _STEPS, _LENGTHS = 30, np.array([0.5, 0.15, 0.05, 0.01])
 # A descent ends when a step gains less than this share of what is left to gain.
 _LEAST_GAIN = 0.002
 # It has stalled when a true call leaves more than this share of the last one's distance from the measurement.
 _PROGRESS = 0.9
+# The step of a forward difference of the emulator, in prior sds.
 _DIFFERENCE = 1e-4
 
 
@@ -91,24 +93,21 @@ class Search:
         known = self._training.known
         fitting = self._training.states(known.points[known.slack == 0])
         costs = model.emulated.cost(u := np.vstack([self.u, fitting]))
-        return u[model.distinct(model.places(u), costs.argsort()[: np.isfinite(costs).sum()], 1.0, count)]
+        return u[model.distinct(model.places(u), costs.argsort()[: np.isfinite(costs).sum()], _APART, count)]
 
     def _call(self, rows: Array) -> Array:
         """Call the model for some descents. Returns which have stalled at a worse fit than is usual in the prior."""
         training, own = self._training, self._training.coordinates
         measured = own.values(training.objective.data.y)
-        usual = np.median(np.linalg.norm(training.known.values[: training.first] - measured, axis=1))
+        usual = np.median(np.linalg.norm(training.known.values[training.first] - measured, axis=1))
         distances = np.linalg.norm(own.values(training.call(self.u[rows])[:, : measured.size]) - measured, axis=1)
         stalled = ~(distances < np.maximum(_PROGRESS * self._distances[rows], usual))
         self._distances[rows] = distances
         return stalled
 
     def _least_misfit(self, model: ReducedModel) -> float:
-        return float(
-            np.nanmin(
-                (model.profile(model.places(np.vstack([self._training.mode, self.u]))).residuals ** 2).sum(axis=1)
-            )
-        )
+        residuals = model.profile(model.places(np.vstack([self._training.mode, self.u]))).residuals
+        return float(np.nanmin(np.vecdot(residuals, residuals)))
 
 
 def _unsettled(misfits: Array, sds: Array, least: float) -> Array:
@@ -130,12 +129,11 @@ def _descend(model: ReducedModel, places: Array, least: float) -> tuple[Array, A
 
         trials = here[:, None] + _damped_steps(np.nan_to_num(slopes), np.matvec(slopes, residual) - here)
         trials = model.places(model.inside(model.at(np.nan_to_num(trials).reshape(-1, size))))
-        costs = (np.square(model.profile(trials).residuals).sum(axis=1) + np.vecdot(trials, trials)).reshape(
-            len(rows), -1
-        )
+        reached = model.profile(trials).residuals
+        costs = (np.vecdot(reached, reached) + np.vecdot(trials, trials)).reshape(len(rows), -1)
         trials, cost = trials.reshape(len(rows), -1, size), np.vecdot(residual, residual) + np.vecdot(here, here)
+        gaining = cost - costs.min(axis=1) > _LEAST_GAIN * (_PLAUSIBLE + (cost - least).clip(0))
         # The first step is always taken, or a descent might ask for the same call again.
-        gaining = cost - costs.min(axis=1) > _LEAST_GAIN * (10 + (cost - least).clip(0))
         going = gaining & ~(waiting[rows] & (step > 0))
         places[rows[going]] = trials[going, costs[going].argmin(axis=1)]
         if not len(rows := rows[going]):

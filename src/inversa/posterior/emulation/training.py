@@ -28,7 +28,7 @@ class Training:
         mode: (1, size) the retrieval's u.
         known: Where the model gave a value.
         failed: (k, N) the points at which it gave none.
-        first: How many of `known` were chosen without regard to an emulator's errors.
+        first: Those of `known` that were spread over the prior, without regard to an emulator's errors.
         calls: How many were asked for since the retrieval. Those that a resumed run had already made count too.
     """
 
@@ -40,7 +40,7 @@ class Training:
         origin = np.zeros((1, len(own.origin)))
         slopes = own.slopes(estimate.jacobian[..., : self._size], own.prediction[None])
         self.known = TrainingSet(origin, np.zeros((1, self._size)), np.zeros(1), origin, slopes, own.prior_root)
-        self.failed, self.calls, self.first = origin[:0], 0, 0
+        self.failed, self.calls, self.first = origin[:0], 0, slice(0)
         given = objective.evaluator.differentiated
         self._jacobian_calls = origin.shape[1] - given + (given > 0 and not objective.problem.predict_both)
         self._called: list[tuple[Array, Array]] = []
