@@ -152,7 +152,7 @@ def fit_gaussian_process(known: TrainingSet, warp: Warp, earlier: GaussianProces
     if earlier and tuned_at < _GROWTH * earlier.tuned_at:
         kernel, tuned_at = earlier.kernel, earlier.tuned_at
     else:
-        kernel = _tuned_kernel(observed, sizes, importance, earlier and earlier.kernel)
+        kernel = _tuned_kernel(observed, sizes, importance, earlier.kernel if earlier else None)
 
     nodes = observed.nodes @ kernel.metric
     kernel, factor = kernel.factored(observed)

@@ -3,9 +3,10 @@
 If a measurement has a second mode, the prediction at that mode is nearly the same measurement, and its retrieval ends
 at the first mode instead. So predictions at states all over the prior are retrieved, and the states that are not found
 again are kept, each with the mode that was found in its place. Usually there are none. Otherwise each sounding
-descends from those whose mode is nearest its own.
+takes the pairs that have one end near its own mode, and descends from the other end.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,9 @@ from ..solver.solve import Solution, solve
 from .prior_region import PriorRegion, mirrored
 
 _ROUGH = Settings(max_iterations=30, tolerance=0.1)
-# How many starts each sounding descends from.
-_STARTS = 4
+# Each sounding descends from so many of so many nearest pairs. Pairs that span the same way, within the third number of
+# prior sds, come last, since they lead to the same minimum.
+_STARTS, _NEAREST, _ALIKE = 4, 32, 0.7
 # A descent is judged after each of these numbers of steps. A plateau that slopes towards the mode shows at its start,
 # and another mode at its end. From a fold of the model it may leap home, so that shows only on the way.
 _STAGES = (0, 1, 1, _ROUGH.max_iterations)
@@ -84,15 +86,12 @@ def find_rivals(objective: Objective, solution: Solution, known: Ambiguities, sl
     rivals = np.full((len(modes), count, modes.shape[1]), np.nan)
     if not (count and len(rows := np.flatnonzero(np.isfinite(solution.point.cost + modes.sum(axis=1))))):
         return rivals
-    from scipy.spatial import KDTree
-
     objective, solution = objective.take(rows), solution.take(rows)
     shift, mode = _shift(objective), solution.point
-    _, nearest = KDTree(known.modes).query(mode.u + shift, list(range(1, count + 1)))
     log_mass = -(mode.cost + solution.cov_root.log_precision()) / 2
     ends, far_costs = np.empty((len(rows), count, modes.shape[1])), np.empty((len(rows), count))
-    for i in range(count):
-        u = objective.space.nearest_inside(known.states[nearest[:, i]] - shift, objective.data.offset)
+    for i, start in enumerate(_starts(known, mode.u + shift, count)):
+        u = objective.space.nearest_inside(start - shift, objective.data.offset)
         for steps in _STAGES:
             end = solve(objective, u, _ROUGH._replace(max_iterations=steps), verified=False)
             point, u = end.point, end.point.u
@@ -106,6 +105,20 @@ def find_rivals(objective: Objective, solution: Solution, known: Ambiguities, sl
     rugged = np.fmax.reduce(far_costs, axis=1) - np.fmin.reduce(far_costs, axis=1) > _DISTINCT
     rivals[rows[rugged]] = ends[rugged]
     return rivals
+
+
+def _starts(known: Ambiguities, modes: Array, count: int) -> Iterator[Array]:
+    """So many starts (k, size) for soundings with these modes. A retrieval may have ended at either end of a pair."""
+    from scipy.spatial import KDTree
+
+    near, far = np.vstack([known.modes, known.states]), np.vstack([known.states, known.modes])
+    nearest = KDTree(near).query(modes, list(range(1, min(_NEAREST, len(near)) + 1)))[1]
+    ways, rows, demerits = (far - near)[nearest], np.arange(len(modes)), np.zeros(nearest.shape)
+    for _ in range(count):
+        chosen = demerits.argmin(axis=1)
+        demerits += np.linalg.norm(ways - ways[rows, chosen, None], axis=2) < _ALIKE
+        demerits[rows, chosen] = np.inf
+        yield far[nearest[rows, chosen]]
 
 
 def _shift(objective: Objective) -> Array | float:

@@ -34,6 +34,8 @@ _SMALL_ERROR, _USUAL_TEST = 0.36, 12
 _SMALL_EFFECT = 0.17
 # An emulator is right about another mode if it errs there by less than this, in noise sds.
 _MOST_ERROR = 0.6
+# The error in a mode's weight may change a variance by this share.
+_VARIANCE_SHARE = 0.2
 # The emulator has values where the model has none. Those must lie beyond so many posterior sds.
 _FAILURE_REACH = 3.0
 
@@ -104,6 +106,19 @@ class SharedExamination:
         errors, costs = self._errors(distinct)
         return bool((errors < np.fmax(_MOST_ERROR, np.sqrt(costs - self._gaussian.cost) / 4)).all())
 
+    def _is_right_about_modes(self, trial: Trial) -> bool:
+        """Whether true calls bear out the weights of several modes. A few draws would say little of those."""
+        emulated, sample, costs = self._emulated, trial.sample, self._emulated.cost(trial.modes)
+        z = emulated.working(sample.u)
+        squares = (emulated.working(trial.modes) - sample.average(z)) ** 2 / sample.average(
+            (z - sample.average(z)) ** 2
+        )
+        shares = np.exp((costs[0] - costs) / 2) * np.nanmax(squares, axis=1)
+        if not len(rows := np.flatnonzero(shares > _VARIANCE_SHARE / 2)) or len(costs) < 2:
+            return True
+        ratios = np.exp((costs[rows] - self._objective.cost(trial.modes[rows])) / 2)
+        return bool((shares[rows] * np.abs(ratios - 1) < _VARIANCE_SHARE).all())
+
     def _tail_error(self, rng: np.random.Generator) -> float:
         """The largest error at one tail point, or at two and their mirror images."""
         objective, estimate = self._objective, self._gaussian.estimate
@@ -131,7 +146,7 @@ class SharedExamination:
             seed=seed,
             quick=not len(self.rivals),
         )
-        if trial.certificate is None or trial.sample.doubts:
+        if trial.certificate is None or trial.sample.doubts or not self._is_right_about_modes(trial):
             return None
         certificate = trial.certificate
         for count in _TESTS:
