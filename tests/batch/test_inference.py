@@ -78,6 +78,28 @@ def test_all_soundings_with_an_isolated_second_mode_are_flagged(expensive):
     assert error_of(batch.x[:, 0].values, batch.x_sd[:, 0].values, mean, sd) < 0.2
 
 
+@pytest.mark.parametrize("expensive", [False, True])
+def test_either_of_two_swapped_modes_is_flagged(expensive):
+    def roots(x):
+        return np.c_[x.sum(axis=1), x.prod(axis=1)]
+
+    problem = iv.Problem(
+        iv.Model(roots, vectorized=True, expensive=expensive), iv.Gaussian([0.1, 0], sd=1), iv.GaussianNoise(sd=0.02)
+    )
+    # The pilot's retrievals begin where those of the first soundings do, and all end on one side of the diagonal.
+    truths = np.array([[1.0, -0.5]] * 3 + [[-0.5, 1.0]]) + np.linspace(0, 0.1, 4)[:, None]
+    batch = iv.infer_many(problem, roots(truths), start=truths, ess=100, workers=0, progress=False)
+    assert batch.reliable.all() and not batch.gaussian_ok.any() and batch.x_sd.values == approx(0.75, rel=0.1)
+
+
+def test_a_shared_emulator_does_not_hide_where_the_model_fails():
+    model = iv.Model(lambda x: np.where(x < 1, x, np.nan), vectorized=True, expensive=True)
+    problem = iv.Problem(model, iv.Gaussian(0, sd=1), iv.GaussianNoise(sd=0.2))
+    with pytest.warns(iv.ReliabilityWarning):
+        batch = iv.infer_many(problem, [-1.0, -0.5, 0.0, 1.0], ess=100, workers=0, progress=False)
+    assert batch.reliable.values.tolist() == [True, True, True, False] and batch.calls[:3].max() < 15
+
+
 def test_an_alias_is_flagged_even_from_the_best_start():
     times = np.arange(0.0, 60.0, 3.0)
     model = iv.Model(lambda f: np.cos(2 * np.pi * f * times), vectorized=True)

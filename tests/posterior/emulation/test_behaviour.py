@@ -118,6 +118,37 @@ def test_an_angle_across_its_seam_with_a_parameter():
     assert result.emulator.outcome == "accepted" and result.sd[0] == approx(stats.vonmises(25).std(), rel=0.1)
 
 
+def test_ordered_and_simplex_priors_with_a_derived_quantity():
+    times = np.linspace(0.1, 4, 12)
+
+    def decays(rate, share):
+        return np.vecmat(share, np.exp(-rate[..., None] * times))
+
+    prior = {"rate": iv.Ordered(iv.LogNormal(np.ones(2), log_sd=0.8)), "share": iv.Simplex(np.ones(2))}
+    derived = {"life": lambda rate, share: share @ (1 / rate)}
+    problem = iv.Problem(iv.Model(decays, vectorized=True), prior, iv.GaussianNoise(sd=0.03), derived=derived)
+    y = decays(np.array([0.5, 2.0]), np.array([0.6, 0.4]))
+    result, direct = iv.infer(expensive(problem), y, ess=500), iv.infer(problem, y)
+    assert_right(result, direct.mean, direct.sd)
+    assert error_of(result["life"].mean, result["life"].sd, direct["life"].mean, direct["life"].sd) < 0.2
+
+
+def test_a_jax_model():
+    pytest.importorskip("jax")
+    assert_right(iv.infer(square(lambda x: x**2, backend="jax", expensive=True), 9.5), SQUARE_MEAN, SQUARE_SD)
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_noise_that_multiplies_a_prediction_of_many_orders_of_magnitude(given):
+    powers = np.array([3.0, 6.0])
+    jacobian = (lambda x: (powers * np.exp(powers * x))[:, None]) if given else None
+    model = iv.Model(lambda x: np.exp(powers * x), jacobian=jacobian, expensive=True)
+    result = iv.infer(iv.Problem(model, iv.Gaussian(0, sd=1), iv.LogNormalNoise(log_sd=3)), np.exp(powers), ess=400)
+    # In logarithms it is linear, with a precision of 1 + 1 + 4.
+    assert_right(result, 5 / 6, 6**-0.5)
+    assert result.emulator.error < 1e-3
+
+
 def test_thousands_of_channels():
     grid = np.linspace(0, 2, 3000)
 

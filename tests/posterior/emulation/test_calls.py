@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 
 import inversa as iv
-from benchmarks.field_zoo import judge
 from inversa.examples import co2
 from tests.emulator.problems import error_of, expensive, radiometer, simulated, small, sounder
 from tests.posterior.animals import animal
-from tests.posterior.field_zoo import field_fit
 from tests.shared import needs_shared
 
 
@@ -56,12 +54,6 @@ def test_a_saturated_infrared_sounder():
     direct = iv.infer(problem, y, progress=False)
     assert direct.reliable
     assert certified(expensive(problem), y, direct.mean, direct.sd).calls <= 2500
-
-
-def test_a_second_mode_with_the_labels_swapped_is_found():
-    fit = field_fit(4)
-    result = iv.infer(expensive(fit.problem), fit.y, start=fit.start, seed=4, progress=False)
-    assert result.emulator.outcome == "accepted" and judge(4, fit, result).right
 
 
 def test_a_part_of_the_first_zoo():

@@ -75,16 +75,21 @@ class FittedEmulator:
             return u[:0]
         return u[self.process.design(self._points(u), np.r_[doubt.weights, at_draws], _PROBES, most)]
 
-    def probe(self, sample: Sample) -> bool:
-        """Call the model at the most doubtful points beyond a sample. Returns whether it bears the emulator out."""
+    def probe(self, sample: Sample, most: int) -> bool:
+        """Call the model at the most doubtful points beyond a sample. Returns whether it bears the emulator out.
+
+        If not, the calls go on to a whole round, or a few that pass by chance would soon follow.
+        """
         if not self.process:
             return True
-        doubt = self.table.doubt(sample)
-        rows = self.process.design(self._points(self.table.u), doubt.weights, _PROBES, _PROBES)
-        return self.table.probe(doubt, rows, self._training.call) and self.covers_prior(sample)
+        doubt, call = self.table.doubt(sample), self._training.call
+        rows = self.process.design(self._points(self.table.u), doubt.weights, most, most)
+        if not (passed := self.table.probe(doubt, rows[:_PROBES], call) and self.covers_prior(sample)):
+            call(self.table.u[rows[_PROBES:]])
+        return passed
 
     def probe_tails(self, sample: Sample) -> bool:
-        """The same for a polynomial, which cuts a plateau short: at the extreme draws where it is least linear."""
+        """Whether a polynomial cuts no plateau short, by calls at the extreme draws where it is least linear."""
         u = sample.u[self._rng.choice(len(sample.u), _TAIL_DRAWS, p=sample.weights)]
         points = self._points(u)
         rows = np.unique([points.argmin(axis=0), points.argmax(axis=0)])

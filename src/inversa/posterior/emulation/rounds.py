@@ -128,7 +128,7 @@ class Rounds:
         assert self.trial
         if fit.process and (search.try_symmetries(fit.reduced, self.trial.modes) or search.advance(fit.reduced, count)):
             return False
-        self.covers_prior = fit.probe(sample)
+        self.covers_prior = fit.probe(sample, max(count // 2, _LEAST_ROUND))
         return self.covers_prior and self._test(fit, certificate, count, method, starts)
 
     def sample(self, fit: FittedEmulator, method: str, starts: Array, ess: int, budget: int) -> Trial:
