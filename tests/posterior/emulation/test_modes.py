@@ -5,19 +5,29 @@ import pytest
 from pytest import approx
 
 import inversa as iv
-from benchmarks.field_zoo import judge
 from inversa.posterior.emulation.symmetry import symmetric_images
 from inversa.solver.objective import Objective
-from tests.emulator.problems import error_of, expensive
+from tests.emulator.problems import error_of
 from tests.posterior import exact
-from tests.posterior.field_zoo import field_fit
 
 
-def test_two_decays_that_swap_places():
-    fit = field_fit(20025)
-    result = iv.infer(expensive(fit.problem), fit.y, start=fit.start, seed=20025, ess=400, progress=False)
-    assert result.emulator.outcome == "accepted" and judge(20025, fit, result).right
-    assert result.modes[1].weight == approx(0.025, abs=0.01)
+def test_two_peaks_that_swap_places():
+    grid = np.linspace(-2, 2, 40)
+
+    def peaks(x):
+        place, height, log_width = x.reshape(-1, 3, 2, 1).swapaxes(0, 1)
+        return (height * np.exp(-(((grid - place) / np.exp(log_width)) ** 2) / 2)).sum(axis=1)
+
+    truth, mean, sd = np.array(
+        [[-0.5, 0.5, 1.2, 0.7, -0.7, -0.9], [-0.2, 0.2, 1, 0.8, -0.8, -0.8], [0.4] * 4 + [0.25] * 2]
+    )
+    problem = iv.Problem(
+        iv.Model(peaks, vectorized=True, expensive=True), iv.Gaussian(mean, sd=sd), iv.GaussianNoise(sd=0.01)
+    )
+    result = iv.infer(problem, peaks(truth)[0], start=truth, ess=400, progress=False)
+    # The likelihood is the same for either order, so only the prior tells the two modes apart.
+    odds = np.exp((((truth - mean) / sd) ** 2 - ((truth[[1, 0, 3, 2, 5, 4]] - mean) / sd) ** 2).sum() / 2)
+    assert result.emulator.outcome == "accepted" and result.modes[1].weight == approx(odds / (1 + odds), rel=0.25)
 
 
 def test_factors_that_change_sign_among_many_unknowns():
@@ -28,7 +38,7 @@ def test_factors_that_change_sign_among_many_unknowns():
     model = iv.Model(products, vectorized=True, expensive=True)
     problem = iv.Problem(model, iv.Gaussian(np.full(10, 0.15), sd=0.7), iv.GaussianNoise(sd=0.03))
     result = iv.infer(problem, products(truth[None])[0], start=truth, ess=400, progress=False)
-    # The likelihood is even, so only the prior tells the two modes apart.
+    # The likelihood is even.
     odds = np.exp(-2 * 0.15 * truth.sum() / 0.7**2)
     assert result.emulator.outcome == "accepted" and result.modes[1].weight == approx(odds / (1 + odds), rel=0.25)
 

@@ -13,6 +13,8 @@ from .coordinates import Coordinates
 HARMLESS = 0.5
 # A direction is as good as linear if the whole prior is this small a part of a length scale.
 _LINEAR = 0.01
+# An unknown with no slope at the mode has no effect at all if its importance is less than this share of the greatest.
+_SILENT = 0.05
 # So many chord steps along the linear directions go at most so many prior sds further out than the mode lies.
 _CHORD_STEPS, _REACH = 2, 5.0
 
@@ -46,10 +48,12 @@ class ReducedModel:
     def __init__(self, emulated: Objective, coordinates: Coordinates, emulator: Emulator, mode: Array) -> None:
         self.emulated, self.coordinates, self._emulator = emulated, coordinates, emulator
         root, regression = coordinates.prior_root, emulator.regression
-        axes, strengths, _ = np.linalg.svd(root @ regression.directions)
+        self.importance = np.linalg.norm(regression.directions, axis=1)
+        # A trace of a noise level in the nonlinear directions would let the best fits move it at random.
+        heard = emulator.origin.any(axis=1) | (self.importance > _SILENT * self.importance.max())
+        axes, strengths, _ = np.linalg.svd(root @ (regression.directions * heard[:, None]))
         count = max(int((strengths > _LINEAR).sum()), 1)
         self._nonlinear, self._linear, self.strengths = axes[:, :count], axes[:, count:], strengths[:count]
-        self.importance = np.linalg.norm(regression.directions, axis=1)
         self._at_mode = self._standard(mode) @ self._linear
         self._slopes = self._whiten(self._linear.T @ root @ emulator.origin)
         self._turn, self._gains, self._channels = np.linalg.svd(self._slopes, full_matrices=False)
