@@ -214,4 +214,4 @@ class Rounds:
             hopeful = self.effect.bound * np.sqrt(min(calls / most, 1)) <= LIMIT
             if self.effect.passed or calls >= stop or not hopeful:
                 return calls, bool(hopeful)
-            calls = min(calls // 4 * 6, stop)
+            calls = min(calls * 3 // 2, stop)
