@@ -53,12 +53,16 @@ class Emulator:
         far = np.flatnonzero(known.slack[: first.stop] > _FAR)
         return bool((self.regression.left_out[far] > _FORESEEN * known.slack[far]).sum() <= len(far) / 2)
 
+    def bends(self, known: TrainingSet) -> Array:
+        """(k,) how far each value departs from the linear model at the origin."""
+        return np.linalg.norm(known.values - known.points @ self.origin, axis=1)
+
     def isolated_features(self, known: TrainingSet, first: slice) -> Array:
         """At most one point (j, n): a departure from linearity that it cannot foresee, if most calls show none.
 
         That may be the skirt of a narrow feature, of any height. The `first` calls stand for the prior.
         """
-        bends = np.linalg.norm(known.values - known.points @ self.origin, axis=1)
+        bends = self.bends(known)
         worst, usual = bends.argmax(), np.median(np.append(bends[first], 0))
         unforeseen = self.regression.left_out[worst] > max(_FORESEEN * bends[worst], _SLIP)
         return known.points[[worst] * bool(unforeseen and usual < min(_SLIP, _RARE * bends[worst]))]
@@ -111,10 +115,10 @@ class Candidates:
         """Fit only the Gaussian process from now on."""
         self._score, self._rivals = np.inf, self._rivals[:1]
 
-    def incomplete(self, *, insist: bool) -> tuple[Emulator, int]:
+    def incomplete(self, known: TrainingSet, *, insist: bool) -> tuple[Emulator, int]:
         """The Gaussian process with the number of its directions, if another Jacobian might show more. Else with 0.
 
-        The sign of that is a residual that it takes for noise. With `insist`, no sign is needed.
+        The sign of that is a residual that it takes for noise, or cannot foresee. With `insist`, no sign is needed.
         """
         emulator = self._rivals[0]
         process, size = emulator.regression, len(emulator.origin)
@@ -123,7 +127,10 @@ class Candidates:
         count = process.basis.shape[1]
         # While its rival does better, it is worth that only if it seems to need few.
         most = min(size, MOST_DIRECTIONS if self._score >= 0 else FEW_DIRECTIONS // 2 + 1)
-        return emulator, count * (count < most and (insist or process.unexplained > _UNEXPLAINED))
+        bends = emulator.bends(known)
+        unforeseen = (process.left_out > _FORESEEN * bends)[bends > _SLIP]
+        suspect = insist or process.unexplained > _UNEXPLAINED or unforeseen.sum() > 2 / 3 * len(unforeseen)
+        return emulator, count * bool(count < most and suspect)
 
     def _fit_process(self, known: TrainingSet) -> GaussianProcess:
         """With the warp or without, by the errors of leaving out one call at a time."""

@@ -57,5 +57,5 @@ def test_a_saturated_infrared_sounder():
 
 
 def test_a_part_of_the_first_zoo():
-    results = [certified(expensive(case.problem), case.y, case.mean, case.sd) for case in map(animal, range(24, 32))]
+    results = [certified(expensive(case.problem), case.y, case.mean, case.sd) for case in map(animal, range(30, 38))]
     assert np.median([result.calls - result.gaussian.calls for result in results]) <= 80

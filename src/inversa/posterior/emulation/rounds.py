@@ -85,7 +85,7 @@ class Rounds:
             self._announce(_TRAINING)
             fit, self.covers_prior = self._refit(), False
             # Another Jacobian is worth its calls as long as the last one showed a new direction.
-            process, seen = self._candidates.incomplete(insist=rounds >= _LATE_ROUND)
+            process, seen = self._candidates.incomplete(training.known, insist=rounds >= _LATE_ROUND)
             if seen > directions:
                 training.differentiate_at_worst(process)
                 directions = seen
