@@ -4,8 +4,8 @@
 say *further*; those of a batch are for each sounding, after its shared ones. The error is the worst over the runs and
 the unknowns, of a mean in true sds or of the log of an sd. The truth is exact, or from direct sampling for the
 satellite, the sounder and the batches. In the zoos and the published problems a run is *silently wrong* by the rule
-of that set's own benchmark. Those of the second zoo and the published problems end at a budget of 5,000 calls. No
-threshold of the emulator was chosen on these fits of the second zoo.
+of that set's own benchmark. Those of the second zoo and the published problems end at a budget of 5,000 calls,
+which most runs that refuse the emulator use up. No threshold of the emulator was chosen on these second-zoo fits.
 """
 
 import dataclasses
