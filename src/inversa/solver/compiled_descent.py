@@ -34,8 +34,8 @@ from .step_limit import overreach
 
 # The loop has room for the history of this many steps. Few fits that take more are still undamped.
 _MOST_STEPS = 15
-# With a larger Jacobian, the calls cost little beside their work.
-_LARGEST_JACOBIAN = 2**18
+# With a larger Jacobian the calls cost little beside their work, and within a loop XLA may not share that among cores.
+_LARGEST_JACOBIAN = 2**15
 # A model of this many operations takes about a second to compile with its Jacobian.
 _MOST_OPERATIONS = 300
 # The model and its Jacobian.

@@ -1,6 +1,5 @@
 """The Gauss-Newton loop, which takes a batch of states downhill and drops each member as it finishes."""
 
-import math
 from collections.abc import Callable
 from itertools import count
 from typing import Any, NamedTuple
@@ -78,7 +77,7 @@ def descend(objective: Objective, point: Linearisation, settings: Settings, spen
         previous, bar = point, limit
         trial, outputs, ceiling = _trial(objective, point, step, promised, slack, settings.damped)
         point = linearise(objective, trial, outputs, ceiling=ceiling)
-        if math.isnan(np.vdot(point.gradient, point.gradient)):
+        if some(np.isnan(point.gradient)):
             failed = np.isnan(np.vecdot(point.gradient, point.gradient))
             point, radius = _with_shorter_steps(objective, previous, point, failed, radius, settings.damped)
     return _gathered(stops)

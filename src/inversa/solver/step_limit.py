@@ -28,7 +28,7 @@ def share_in_reach(objective: Objective, u: Array, step: Array) -> Array | None:
     space = objective.space
     end = u + step - space.centre if space.bounded or not space.standard else u + step
     # No z moves by more of its `scale` than the length of the move in u.
-    if np.vdot(end, end) < _REACH**2 or every(near := np.vecdot(end, end) < _REACH**2):
+    if (len(end) == 1 and np.vdot(end, end) < _REACH**2) or every(near := np.vecdot(end, end) < _REACH**2):
         return None
     rows, share = np.flatnonzero(~near), np.ones(len(near))
     beyond = overreach(objective.take(rows).space, np.broadcast_to(u, end.shape)[rows], step[rows])
