@@ -82,7 +82,7 @@ def compare(work, count, kinds, chunks):
     x, sd = peer()
     for ours in (run() for run in runs.values()):
         assert ours.converged.all() and (np.abs(ours.x - x) < 0.05 * sd).all() and np.allclose(ours.x_sd, sd, rtol=0.01)
-    times = fastest(runs | {"peer": peer}, 0)
+    times = fastest(runs | {"peer": peer}, 3)
     return {kind: (count / times[kind], count / times["peer"]) for kind in kinds}
 
 

@@ -10,6 +10,7 @@ import timeit
 
 import numpy as np
 import scipy.sparse
+from threadpoolctl import threadpool_limits
 
 import inversa as iv
 from benchmarks.workloads import absorption, show
@@ -42,7 +43,8 @@ def seconds(problem, ys):
         return iv.retrieve_many(problem, ys, workers=0, progress=False)
 
     assert run().converged.all()
-    return min(timeit.repeat(run, timer=time.process_time, number=1, repeat=2))
+    with threadpool_limits(1):
+        return min(timeit.repeat(run, timer=time.process_time, number=1, repeat=4))
 
 
 def row(kind, n, m, count):
@@ -61,8 +63,8 @@ def row(kind, n, m, count):
 
 
 def run():
-    cases = ("plain", 4, 64, 2048), ("vectorized", 4, 64, 8192), ("vectorized", 20, 300, 512), ("JAX", 4, 64, 16384)
-    return [row(*case) for case in cases]
+    cases = ("plain", 4, 64, 2048), ("vectorized", 4, 64, 8192), ("vectorized", 20, 300, 512)
+    return [row(*case) for case in (*cases, ("JAX", 4, 64, 16384), ("JAX", 10, 400, 2048))]
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import time
 
 import jax.numpy as jnp
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import inversa as iv
 from benchmarks.workloads import absorption, show
@@ -17,7 +18,8 @@ def seconds(call, problem, ys):
     times = []
     for part in (ys[:1000], ys, ys, ys):
         began = time.process_time()
-        batch = call(problem, part, workers=0, progress=False)
+        with threadpool_limits(1):
+            batch = call(problem, part, workers=0, progress=False)
         times.append(time.process_time() - began)
     return min(times[1:]), batch
 
