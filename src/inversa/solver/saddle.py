@@ -50,7 +50,36 @@ def lower_states(
     objective: Objective, point: Linearisation, cov_root: CovarianceRoot, second_order: Array, first: Linearisation
 ) -> dict[int, Array]:
     """A lower u (1, size) for each converged member that is on a saddle or a plateau."""
-    space, unmoved, start = objective.space, _unmoved(point, first.u), generic_move(cov_root)
+    space, unmoved = objective.space, _unmoved(point, first.u)
+    suspect, strong, start = _suspects(objective, point, cov_root, second_order, unmoved)
+    directions: dict[int, list[Array]] = {}
+    if (rows := np.flatnonzero(suspect | cov_root.null.any(axis=1))).size:
+        # Beside strong curvature, weak curvature takes longer to show.
+        products = _MOST_PRODUCTS * np.where(strong[rows], 2, 1)
+        found = _downward(objective.take(rows), point.take(rows), cov_root.take(rows), start[rows], products)
+        directions = {int(rows[i]): each for i, each in found.items()}
+    # Curvature says nothing of a start where the model is flat to one side, or to second order.
+    stationary = (first.decrement < 1e-10 * first.cost) & unmoved.all(axis=1) & (first.u == space.centre).all(axis=1)
+    for i in np.flatnonzero(stationary).tolist():
+        directions.setdefault(i, []).append(generic_move(cov_root.take(slice(i, i + 1)))[0])
+
+    lower = {}
+    for i, candidates in directions.items():
+        one = slice(i, i + 1)
+        if (u := _lowest(objective.take(one), point.take(one), cov_root.take(one), candidates)).size:
+            lower[i] = u
+    return lower
+
+
+def _suspects(
+    objective: Objective, point: Linearisation, cov_root: CovarianceRoot, second_order: Array, unmoved: Array
+) -> tuple[Array, Array, Array]:
+    """Narrow down the signs of a saddle by a few more checks, at one call each.
+
+    Returns:
+        Which members are worth Hessian-vector products, which show strong curvature, and a first move (k, size).
+    """
+    space, start = objective.space, generic_move(cov_root)
     # Along many unknowns at once, small terms add up, so those need a strong sign. A saddle curves up too.
     least, most = (-_SUSPECT, _SUSPECT) if space.size < MANY else (-max(_STRONG, space.size / 8), 3 * space.size)
     suspect = ~((least < second_order) & (second_order < most))
@@ -72,24 +101,7 @@ def lower_states(
             along = point.take(rows).check(objective.take(rows), cov_root.take(rows), direction[rows]).second_order
             rows = rows[~((along > -_SUSPECT) & (along < most))]
             suspect[rows], start[rows] = True, direction[rows]
-
-    directions: dict[int, list[Array]] = {}
-    if (rows := np.flatnonzero(suspect | cov_root.null.any(axis=1))).size:
-        # Beside strong curvature, weak curvature takes longer to show.
-        products = _MOST_PRODUCTS * np.where(strong[rows], 2, 1)
-        found = _downward(objective.take(rows), point.take(rows), cov_root.take(rows), start[rows], products)
-        directions = {int(rows[i]): each for i, each in found.items()}
-    # Curvature says nothing of a start where the model is flat to one side, or to second order.
-    stationary = (first.decrement < 1e-10 * first.cost) & unmoved.all(axis=1) & (first.u == space.centre).all(axis=1)
-    for i in np.flatnonzero(stationary).tolist():
-        directions.setdefault(i, []).append(generic_move(cov_root.take(slice(i, i + 1)))[0])
-
-    lower = {}
-    for i, candidates in directions.items():
-        one = slice(i, i + 1)
-        if (u := _lowest(objective.take(one), point.take(one), cov_root.take(one), candidates)).size:
-            lower[i] = u
-    return lower
+    return suspect, strong, start
 
 
 def _unmoved(point: Linearisation, starts: Array) -> Array:
