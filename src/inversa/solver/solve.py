@@ -1,11 +1,13 @@
 """The solver: descend, verify the end, and go on where it is no mode."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Array, every, some
 from ..linalg.covariance_root import CovarianceRoot
+from ..linalg.threads import one_thread
 from ..model.differences import generic
 from ..model.protocol import BudgetExhausted
 from .accuracy import is_imprecise, measure_accuracy
@@ -18,6 +20,8 @@ from .saddle import lower_states, saddle_signs
 from .status import Status
 
 _MOST_ROUNDS = 8
+# Up to this many unknowns, BLAS's threads gain less than their spinning takes from those of a compiled model.
+_FEW_UNKNOWNS = 256
 _DEFAULT = Settings()
 
 
@@ -73,7 +77,8 @@ def solve_compiled(objective: Objective, start: Array, settings: Settings = _DEF
 
     with np.errstate(all="ignore"):
         if (descent := descend_compiled(objective, start, settings)) is None:
-            return solve(objective, start, settings)
+            with one_thread() if objective.space.size <= _FEW_UNKNOWNS else nullcontext():
+                return solve(objective, start, settings)
         solution = _solution(objective, descend(objective, descent.point, settings, descent.iterations))
         ended = solution.point is descent.point and solution.status.item() == Status.CONVERGED
         if ended and not some(saddle_signs(descent.point, solution.cov_root, descent.second_order, start)):
