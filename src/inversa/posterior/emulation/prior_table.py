@@ -22,6 +22,8 @@ _APART = 0.5
 _SAFETY, _CHANCES = np.array([1.5, 4.0]), np.array([0.8, 0.2])
 # Mass counts by its part in a variance, from this many posterior sds on and up to the second number.
 _NEAR, _FAR = 3.0, 60.0
+# The sd of a lognormal x is reported too, and a tail that is near in log x may be this far in x.
+_FAR_LOGNORMAL = 1000.0
 # The limits of `Doubt`. Mass of 3% at three sds changes an sd by 13%, and its estimate may be too low.
 _MOST_DOUBT, _MOST_UNEXPLORED = 0.02, 0.1
 # A point is unexplored if its squared misfit is less than this many times the squared error to expect. At 2, a fit of
@@ -108,9 +110,11 @@ class PriorTable:
             return Doubt(np.zeros(_SIZE), self._log_mass, False)
         log_mass = sample.log_mass if np.isfinite(sample.log_mass) else np.logaddexp.reduce(self._log_mass)
         z, table = self._emulated.working(sample.u), self._emulated.working(self.u)
-        mean = sample.average(z)
-        distances = (np.abs(table - mean) / (np.sqrt(sample.average((z - mean) ** 2)) + 1e-300)).max(axis=1)
-        log_importance = 2 * np.log(distances.clip(_NEAR, _FAR) / _NEAR) - log_mass
+        distances = _distances(table, z, sample).clip(_NEAR, _FAR)
+        if (logarithmic := self._emulated.space.logarithmic).any():
+            of_x = _distances(np.exp(table[:, logarithmic]), np.exp(z[:, logarithmic]), sample)
+            distances = np.fmax(distances, of_x.clip(max=_FAR_LOGNORMAL))
+        log_importance = 2 * np.log(distances / _NEAR) - log_mass
         widened = np.exp(np.minimum(self._log_widened + log_importance, 100))
         mass = widened * self._uncertain
         # The edge of the posterior is doubtful too, however sure the emulator is: its draws do not go beyond.
@@ -147,3 +151,9 @@ class PriorTable:
             rows.append(int(gaps.argmax()))
             gaps = np.minimum(gaps, np.linalg.norm(places - places[rows[-1]], axis=1))
         return self.u[rows]
+
+
+def _distances(points: Array, draws: Array, sample: Sample) -> Array:
+    """(k,) how many sds of a sample's draws each point lies from their mean, in its furthest element."""
+    mean = sample.average(draws)
+    return (np.abs(points - mean) / (np.sqrt(sample.average((draws - mean) ** 2)) + 1e-300)).max(axis=1)
