@@ -118,8 +118,8 @@ def test_a_workbook_is_read_from_the_sheet_that_fits(tmp_path):
     ("name", "content", "message"),
     [
         ("absent.csv", None, r"Cannot read .*absent\.csv"),
-        ("data.csv", gzip.compress(b"tb\n1\n"), r"not text.*\.csv\.gz"),
-        ("data.csv.gz", gzip.compress(b"tb\n1\n")[:-6], "Cannot read"),
+        ("data.csv", gzip.compress(b"tb\n1\n", mtime=0), r"not text.*\.csv\.gz"),
+        ("data.csv.gz", gzip.compress(b"tb\n1\n", mtime=0)[:-6], "Cannot read"),
         ("data.xlsx", b"tb\n1\n", "as a workbook"),
     ],
 )
