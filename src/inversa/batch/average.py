@@ -19,13 +19,11 @@ from ..display import listed, times
 from ..errors import InputError, ReliabilityWarning, UndefinedError
 from ..gaussian.dataset import build_dataset
 from ..limits import require_memory
-from ..linked.errors import linked_variance, warn_of_bias
+from ..linked.errors import MOST_BIAS, linked_variance, warn_of_bias
 from ..problem.layout import Block, shortest
 from .groupings import Grouping, along_soundings, groupings
 from .reader import FlatBatch
 
-# With a bias of more sds than this, a 95% interval holds the truth less often than the verdict's 92%.
-_MOST_SHORTFALL = 0.5
 _PARTS = {
     "sd": "standard deviation of the error",
     "random_sd": "part of the error that is independent between soundings, and averages down,",
@@ -84,7 +82,7 @@ def average(
 
 def _warn_of_medians(name: str, shortfall: Array, sd: Array) -> None:
     """The Gaussian answer of a lognormal block is its median, which lies below its mean in every sounding."""
-    if (worst := np.divide(shortfall, sd, out=np.zeros_like(sd), where=sd > 0).max(initial=0)) > _MOST_SHORTFALL:
+    if (worst := np.divide(shortfall, sd, out=np.zeros_like(sd), where=sd > 0).max(initial=0)) > MOST_BIAS:
         warnings.warn(
             f"These means of {name!r} are too low, by up to {times(worst)} their sd. `retrieve_many` gives the median "
             "of a lognormal block, and that error does not average down. Average the result of `infer_many`.",

@@ -23,13 +23,12 @@ from ..solver.objective import Objective
 from ..solver.status import Status
 from .arrowhead import Marginals
 from .elimination import eliminate, reported_precision
+from .errors import MOST_BIAS
 from .marginal import marginal_root
 from .partition import Group, Partition
 from .prior import CoupledPrior
 from .search import JointMode
 
-# With a bias of more sds than this, a 95% interval holds the truth less often than the verdict's 92%.
-_LIMIT = 0.5
 # With fewer soundings little can add up, and a first-order estimate is mostly their own curvature, so none is made.
 _LEAST_SOUNDINGS = 16
 # The draws are shortened to this share, so that only the lowest order counts. Differences take steps of so many sds.
@@ -69,12 +68,12 @@ class Bias(NamedTuple):
     @property
     def matters(self) -> Array:
         """Which elements have a bias that is beyond the limit, and twice its own error."""
-        return np.abs(self.value) > np.maximum(_LIMIT * self.sd, 2 * self.error)
+        return np.abs(self.value) > np.maximum(MOST_BIAS * self.sd, 2 * self.error)
 
     @property
     def decided(self) -> bool:
         """Whether one element's bias is clearly beyond the limit, or all are clearly within it."""
-        beyond, margin = np.abs(self.value) - _LIMIT * self.sd, _CLEAR * self.error
+        beyond, margin = np.abs(self.value) - MOST_BIAS * self.sd, _CLEAR * self.error
         return bool((beyond > margin).any() or (beyond <= -margin).all())
 
 

@@ -11,6 +11,9 @@ from ..errors import ReliabilityWarning
 if TYPE_CHECKING:
     import xarray as xr
 
+#: With a bias of more sds than this, a 95% interval holds the truth less often than the verdict's 92%.
+MOST_BIAS = 0.5
+
 
 def bias_finding(batch: "xr.Dataset") -> str:
     """What a batch says of the bias of its joint mode, or nothing if it has none that matters."""
