@@ -2,7 +2,7 @@
 
 With aᵢ the share of unknown i in a channel's sensitivity, and Eᵢ = dψᵢ/dsᵢ, the features are
 - local: aᵢ sᵢ² Eᵢ, aᵢ sᵢ³ Eᵢ, and √(aᵢ aᵢ₊₁ Eᵢ Eᵢ₊₁) (sᵢ₊₁ − sᵢ)² for what a layer makes of its two levels;
-- nonlocal: quadratics and cubics of the channel's linear prediction and of the leading principal components of √a ψ.
+- nonlocal: polynomials of the channel's linear prediction and of the leading principal components of √a ψ.
 
 Each kind has a prior variance of its own.
 """
@@ -19,9 +19,14 @@ from .training_set import TrainingSet
 from .warp import Warp
 
 # How many projections enter the quadratics and the cubics. More gained nothing on a radiometer and a sounder.
-_QUADRATIC, _CUBIC = 32, 6
-# These bound the time of a fit to about a second.
-_MOST_CHANNELS, _MOST_SLOPES = 24, 1200
+_QUADRATIC, _CUBIC = 32, 10
+# Where no channel has more projections than this, quartics follow a long tail better, from so many calls on. With more
+# projections or fewer calls they only make false modes.
+_QUARTIC, _QUARTIC_CALLS = 5, 50
+# The most projections of all channels together, and the most slopes. These bound the time of a fit to a few seconds.
+_MOST_PROJECTIONS, _MOST_SLOPES = 1600, 1200
+# A channel has no projection for an unknown with less than this share in its sensitivity.
+_UNSEEN = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +37,7 @@ class ProfileModel:
         warp: Gives ψ and E.
         projections: (c, n, p) take ψ to each channel's own variables.
         local: (3, n, c) the coefficients of the local features.
-        quadratic: (c, p, p) symmetric.
-        cubic: (c, q, q, q) symmetric, in the first q variables.
+        tensors: For each degree, (c, q, …, q) symmetric, in the first q variables.
         interpolation: (c, m).
         variances: By channel, those of its regression.
         directions: (n, d) the combinations of the unknowns in which the channels are most nonlinear.
@@ -45,8 +49,7 @@ class ProfileModel:
     warp: Warp
     projections: Array
     local: Array
-    quadratic: Array
-    cubic: Array
+    tensors: list[Array]
     interpolation: Array
     variances: dict[int, Array]
     directions: Array
@@ -57,15 +60,16 @@ class ProfileModel:
     def predict(self, points: Array) -> Array:
         """The residual (k, m)."""
         local = sum(feature @ weights for feature, weights in zip(_local(points, self.warp), self.local, strict=True))
-        own, by_quadratic, by_cubic = self._contracted(points)
-        nonlocal_ = np.vecdot(by_quadratic, own) + np.vecdot(by_cubic, own[..., : by_cubic.shape[2]])
-        return (local + nonlocal_.T) @ self.interpolation
+        own = self.warp(points) @ self.projections
+        nonlocal_ = sum(np.vecdot(_contracted(each, own), own[..., : each.shape[1]]) for each in self.tensors)
+        return (local + np.transpose(nonlocal_)) @ self.interpolation
 
     def differentiate(self, points: Array) -> Array:
         """Its transposed Jacobian (k, n, m)."""
-        _, by_quadratic, by_cubic = self._contracted(points)
-        by_own = 2 * by_quadratic
-        by_own[..., : by_cubic.shape[2]] += 3 * by_cubic
+        own = self.warp(points) @ self.projections
+        by_own = np.zeros_like(own)
+        for degree, tensor in enumerate(self.tensors, 2):
+            by_own[..., : tensor.shape[1]] += degree * _contracted(tensor, own)
         rates, growth = self.warp.rates, self.warp.slope(points)
         slopes = growth[..., None] * (by_own @ self.projections.mT).transpose(1, 2, 0)
         for power, weights in zip((2, 3), self.local, strict=False):
@@ -80,21 +84,16 @@ class ProfileModel:
         """(k,) the factor of `error_root` at each point. Beyond the usual calls it grows as a cubic does."""
         return np.maximum(((points @ self.directions) ** 2).sum(axis=1) / self.typical, 1) ** 1.5
 
-    def _contracted(self, points: Array) -> tuple[Array, Array, Array]:
-        """Each channel's variables (c, k, p), and its two tensors applied to them on all axes but one."""
-        own, size = self.warp(points) @ self.projections, self.cubic.shape[1]
-        first = own[..., :size]
-        once = (first @ self.cubic.reshape(len(own), size, -1)).reshape(*first.shape, size)
-        return own, own @ self.quadratic, np.einsum("ckij,ckj->cki", once, first)
-
 
 def fit_profile_model(known: TrainingSet, warp: Warp, earlier: ProfileModel | None = None) -> ProfileModel:
     """The model for what the warp leaves. An earlier one, for fewer calls, saves time."""
     residuals, root = warp.residuals(known), known.prior_root
-    channels, interpolation = skeleton_channels(residuals, _MOST_CHANNELS)
-    origin = known.slopes[0][:, channels].T
+    origin = known.slopes[0].T
     shares = np.abs(origin) / (np.abs(origin).sum(axis=1, keepdims=True) + 1e-100)
-    projections = _projections(origin, shares, root)
+    variables = int(np.clip(1 + (shares > _UNSEEN).sum(axis=1).max(), 2, min(_QUADRATIC, 1 + len(root))))
+    channels, interpolation = skeleton_channels(residuals, _MOST_PROJECTIONS // variables)
+    shares = shares[channels]
+    projections = _projections(origin[channels], shares, root, variables)
     layers = np.sqrt(shares * np.roll(shares, -1, axis=1))
     local_scales = np.stack([shares, shares, layers], axis=1)
 
@@ -109,19 +108,27 @@ def fit_profile_model(known: TrainingSet, warp: Warp, earlier: ProfileModel | No
     beside = np.linalg.norm(at[:, None] - known.points, axis=2).argmin(axis=1)
     spread = np.r_[spread, spread[beside].repeat(len(root))][:, None]
 
-    count, size, variables = len(known.points), known.points.shape[1], projections.shape[2]
-    pairs = np.array(list(combinations_with_replacement(range(variables), 2))).T
-    triples = np.array(list(combinations_with_replacement(range(min(variables, _CUBIC)), 3))).T
-    kinds = np.r_[
-        np.arange(3).repeat(size), 3 + (pairs >= _CUBIC).sum(axis=0) + 3 * (pairs[0] == 0), 8 + (triples[1] == 0)
+    count, size = known.points.shape
+    widths = [_QUADRATIC, _CUBIC] + [_QUARTIC] * (variables <= _QUARTIC and count >= _QUARTIC_CALLS)
+    monomials = [
+        np.array(list(combinations_with_replacement(range(min(variables, most)), degree))).T
+        for degree, most in enumerate(widths, 2)
     ]
+    pairs, *higher = monomials
+    kinds = np.concatenate(
+        [
+            np.arange(3).repeat(size),
+            3 + (pairs >= _CUBIC).sum(axis=0) + 3 * (pairs[0] == 0),
+            *(8 + 2 * i + (each[1] == 0) for i, each in enumerate(higher)),
+        ]
+    )
     kinds = np.unique(kinds, return_inverse=True)[1]
     local, warped = np.stack(_local(nodes, warp), axis=1), warp(nodes)
-    fits, variances = [], dict(earlier.variances) if earlier else {}
+    fits, variances = [], dict(earlier.variances) if earlier and len(earlier.tensors) == len(widths) else {}
     for c, channel in enumerate(channels.tolist()):
         own = warped @ projections[c]
         features = np.hstack(
-            [(local * local_scales[c]).reshape(len(nodes), -1), *(_products(own, each) for each in (pairs, triples))]
+            [(local * local_scales[c]).reshape(len(nodes), -1), *(_products(own, each) for each in monomials)]
         )
         ahead, behind = np.split(features[count:], 2)
         design = np.vstack([features[:count], (ahead - behind) / (2 * step)]) / spread
@@ -129,9 +136,9 @@ def fit_profile_model(known: TrainingSet, warp: Warp, earlier: ProfileModel | No
         variances[channel] = fits[-1].variances
     weights, _, left_out = map(np.array, zip(*fits, strict=True))
 
-    by_local, by_pair, by_triple = np.split(weights, [3 * size, 3 * size + pairs.shape[1]], axis=1)
-    quadratic = _symmetric(pairs, by_pair)
-    bends = root @ projections @ quadratic @ projections.mT @ root.T
+    by_local, *by_degree = np.split(weights, np.cumsum([3 * size, *(each.shape[1] for each in monomials[:-1])]), axis=1)
+    tensors = list(map(_symmetric, monomials, by_degree))
+    bends = root @ projections @ tensors[0] @ projections.mT @ root.T
     strengths, axes = np.linalg.eigh((bends @ bends).sum(axis=0))
     directions = np.linalg.pinv(root) @ (axes * (strengths.clip(0) / (strengths[-1] + 1e-100)) ** 0.25)[:, :-5:-1]
     _, errors, error_axes = np.linalg.svd(left_out.T[:count] @ interpolation, full_matrices=False)
@@ -139,8 +146,7 @@ def fit_profile_model(known: TrainingSet, warp: Warp, earlier: ProfileModel | No
         warp,
         projections,
         (by_local.reshape(local_scales.shape) * local_scales).transpose(1, 2, 0),
-        quadratic,
-        _symmetric(triples, by_triple),
+        tensors,
         interpolation,
         variances,
         directions,
@@ -148,6 +154,16 @@ def fit_profile_model(known: TrainingSet, warp: Warp, earlier: ProfileModel | No
         float(np.quantile(((known.points @ directions) ** 2).sum(axis=1), 0.8)) + 1e-12,
         np.linalg.norm(left_out.T[:count] @ interpolation, axis=1) * spread[:count, 0],
     )
+
+
+def _contracted(tensor: Array, variables: Array) -> Array:
+    """(c, k, q) each channel's tensor, applied to its variables (c, k, p) on all axes but one."""
+    size = tensor.shape[1]
+    first = variables[..., :size]
+    result = first @ tensor.reshape(len(tensor), size, -1)
+    while result.shape[2] > size:
+        result = np.einsum("ckij,ckj->cki", result.reshape(*first.shape[:2], -1, size), first)
+    return result
 
 
 def _local(points: Array, warp: Warp) -> list[Array]:
@@ -158,10 +174,10 @@ def _local(points: Array, warp: Warp) -> list[Array]:
     return [square, square * points, layer]
 
 
-def _projections(origin: Array, shares: Array, root: Array) -> Array:
-    """(c, n, p) each channel's linear prediction at unit variance, and then the principal components of √a ψ."""
+def _projections(origin: Array, shares: Array, root: Array, count: int) -> Array:
+    """(c, n, count) each channel's linear prediction at unit variance, and then the principal components of √a ψ."""
     weights = np.sqrt(shares)
-    axes = np.linalg.svd(root * weights[:, None], full_matrices=False)[2][:, : _QUADRATIC - 1]
+    axes = np.linalg.svd(root * weights[:, None], full_matrices=False)[2][:, : count - 1]
     linear = origin / (np.linalg.norm(origin @ root.T, axis=1, keepdims=True) + 1e-100)
     return np.concatenate([linear[:, None], axes * weights[:, None]], axis=1).mT
 

@@ -18,6 +18,9 @@ _STEEPEST = 2.0
 _LARGEST_EXPONENT = 30.0
 # Calls with more slack than this count for less.
 _FAR = 300.0
+# The residuals are not noise, and a warp that chases them bends unknowns that are linear. So the rates are shrunk this
+# many times as hard. Anything from 20 to 100 halves the error of a radiometer's emulator.
+_SHRINKAGE = 40.0
 _ITERATIONS = 12
 
 
@@ -78,7 +81,7 @@ def fit_warp(known: TrainingSet, least_gain: float = _LEAST_GAIN) -> Warp:
         )
         pull = weights @ (by_rate * (residuals.values @ origin.T))
         pull += slope_weights @ (slopes_by_rate * np.vecdot(residuals.slopes, origin))
-        prior = ridge * (loss(residuals) / len(points) + 1e-12)
+        prior = _SHRINKAGE * ridge * (loss(residuals) / len(points) + 1e-12)
         step = damping * np.linalg.solve(curvature + prior, pull - prior @ warp.rates)
         trial = Warp((warp.rates + step).clip(-_STEEPEST, _STEEPEST))
         if loss(tried := trial.residuals(known)) < loss(residuals):

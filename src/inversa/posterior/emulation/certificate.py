@@ -4,7 +4,9 @@ Each call gives the draw a weight, the ratio of the true posterior to the emulat
 make to the mean and the sd of every quantity is estimated with its standard error, and the two together must be small.
 
 An error in a well-measured direction gives uneven weights, although it only displaces the draws a little. So the same
-is done after moving each draw by the Gauss-Newton step that absorbs its error, and the smaller result counts.
+is done after moving each draw by the Gauss-Newton step that absorbs its error, and the smaller result counts. That
+estimate is sharper, but lacks the change in volume that the moves make, which many small errors can add up to. So the
+plain weights must still show a wider limit.
 """
 
 from collections.abc import Callable
@@ -21,6 +23,8 @@ from ..checks import judged_values
 
 #: The most that a mean may move in sds, or an sd relatively, with two standard errors added.
 LIMIT = 0.2
+# The limit for the plain weights, where the moved draws are within `LIMIT`.
+_WIDER_LIMIT = 0.3
 # The largest rms of the weights about their mean of 1, beyond which the draws say little of the rest: at up to the
 # first number of draws, and from the second on.
 _MOST_SPREAD = (50, 250), (0.5, 1.0)
@@ -111,16 +115,19 @@ class Certificate:
         layout: The blocks and derived quantities.
         draws: From the emulated posterior.
         movable: Whether draws may be moved. With several modes they may not, since that is blind to their weights.
+        rough: Whether the draws only lie about where the posterior does. Then the moved ones alone are judged.
 
     Attributes:
         u: (k, size) the draws that were called.
         outputs: (k, width) the true outputs there.
     """
 
-    def __init__(self, emulated: Objective, layout: Layout, draws: PriorityDraws, movable: bool) -> None:
+    def __init__(
+        self, emulated: Objective, layout: Layout, draws: PriorityDraws, movable: bool, rough: bool = False
+    ) -> None:
         self._emulated, self._layout, self._movable, self.draws = emulated, layout, movable, draws
         self.u, self.outputs = draws.u[:0], np.empty((0, emulated.likelihood.width))
-        self._included = np.empty(0)
+        self._included, self._rough = np.empty(0), rough
         pool, shares = draws.u[:_POOL], draws.shares(_POOL)
         values = self._quantities(pool)
         self._mean = values[0] + shares @ shortest(values - values[0], layout.period)
@@ -143,8 +150,14 @@ class Certificate:
         """Call the true model until there are so many outputs, with those that were included."""
         fresh = self.draws.u[len(self.u) - len(self._included) : count - len(self._included)]
         self.u, self.outputs = np.vstack([self.u, fresh]), np.vstack([self.outputs, call(fresh)])
-        effects = [self._effect(self.u, self.log_ratios()), *([self._effect_of_moves()] if self._movable else [])]
-        return min(effects, key=lambda effect: effect.bound)
+        if self._rough:
+            return self._effect_of_moves()
+        plain = self._effect(self.u, self.log_ratios())
+        if not self._movable or (moved := self._effect_of_moves()).bound > plain.bound:
+            return plain
+        # By the Cauchy-Schwarz inequality, no mean moves by more sds than the rms of the weights.
+        unbiased = min(plain.bound, plain.spread * (1 + np.sqrt(2 / len(self.u))))
+        return moved._replace(bound=max(moved.bound, LIMIT * unbiased / _WIDER_LIMIT))
 
     def log_ratios(self) -> Array:
         """(k,) the log of the true posterior over the emulated. It is −∞ where the model fails."""

@@ -126,7 +126,7 @@ class EmulatedExamination:
         self._begin("weighting the emulator's draws")
         rounds.training_calls = rounds.training.calls
         trial = rounds.sample(rounds.fit, method, starts, int(self._ess / LEAST_SHARE), FULL_BUDGET)
-        if trial.sample.doubts or not rounds.lacks_no_mass(rounds.fit, trial.sample):
+        if trial.sample.doubts or not rounds.lacks_no_mass(rounds.fit, trial):
             return None
         return weight_by_true_calls(trial, rounds.training.evaluate, self._ess)
 

@@ -21,9 +21,6 @@ _PROBES = 4
 # A test is worth its calls once the rms error to expect at the draws is below this, in noise sds. No draw counts with
 # more than the second number.
 _READY, _LARGEST_ERROR = 1.2, 3.0
-# So many calls go to the extremes of so many draws. The true log density there may exceed the emulated by the third
-# number, so that the tail beyond holds about a hundredth of the mass.
-_TAIL_CALLS, _TAIL_DRAWS, _TAIL_EXCESS = 8, 600, 1.5
 # So many calls go to images of the mode that the linear model puts over so many noise sds from it. A polynomial must
 # put them within the third number's share of that, and the true model within the fourth's.
 _IMAGE_CALLS, _DISTINCT, _SUSPECT, _SYMMETRIC = 4, 10.0, 0.5, 0.01
@@ -57,10 +54,11 @@ class FittedEmulator:
 
     def covers_prior(self, sample: Sample) -> bool:
         """Whether it leaves no doubt about mass beyond a sample of it, and the calls since its fit bear that out."""
-        known = self._training.known
+        training, known = self._training, self._training.known
         if not self.process:
             # Only the first calls are a fair test of skill: later ones were drawn to where the emulator erred.
-            return self.emulator.has_skill(known, self._training.first)
+            training.foreseen = training.foreseen or self.emulator.has_skill(known, training.first)
+            return training.foreseen
         points, values = known.points[self._seen :], known.values[self._seen :]
         return self.table.doubt(sample).negligible and not (len(points) and self.emulator.is_surprised(points, values))
 
@@ -87,16 +85,6 @@ class FittedEmulator:
         if not (passed := self.table.probe(doubt, rows[:_PROBES], call) and self.covers_prior(sample)):
             call(self.table.u[rows[_PROBES:]])
         return passed
-
-    def probe_tails(self, sample: Sample) -> bool:
-        """Whether a polynomial cuts no plateau short, by calls at the extreme draws where it is least linear."""
-        u = sample.u[self._rng.choice(len(sample.u), _TAIL_DRAWS, p=sample.weights)]
-        points = self._points(u)
-        rows = np.unique([points.argmin(axis=0), points.argmax(axis=0)])
-        bends = np.linalg.norm(self.emulator.predict(points[rows]) - points[rows] @ self.emulator.origin, axis=1)
-        u = u[rows[np.argsort(-bends)[:_TAIL_CALLS]]]
-        excess = (self.objective.cost(u) - self.objective.cost_of(u, self._training.call(u))) / 2
-        return not (excess > _TAIL_EXCESS).any()
 
     def finds_symmetry(self) -> bool:
         """Whether the model repeats its prediction at one of the likeliest images of the retrieval's mode."""

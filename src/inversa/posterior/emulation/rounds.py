@@ -11,11 +11,13 @@ from ...gaussian.retrieval import Retrieval
 from ...sampling.sample import Sample
 from ...solver.objective import Objective
 from ..prior_region import mirrored
+from ..target import Target
 from .call_log import CallLog
 from .certificate import LIMIT, Certificate, Effect
 from .fitted import FittedEmulator
 from .perturbed import perturbed_modes
 from .search import Search
+from .tail_probes import reaches_true_tails
 from .training import Training
 from .trial import FULL_BUDGET, ROUGH_BUDGET, Trial, certificate_at
 
@@ -149,14 +151,15 @@ class Rounds:
         self._search.add(trial.modes[:_STARTS])
         return trial
 
-    def lacks_no_mass(self, fit: FittedEmulator, sample: Sample) -> bool:
+    def lacks_no_mass(self, fit: FittedEmulator, trial: Trial) -> bool:
         """The last check of a sample. A polynomial has had no search, and so gets some further calls."""
-        if not (covered := fit.covers_prior(sample)) or fit.process:
+        if not (covered := fit.covers_prior(trial.sample)) or fit.process:
             return covered
         if fit.finds_symmetry():
             self._candidates.drop_profile_model()
             return False
-        return fit.probe_tails(sample)
+        mode = trial.examination.exploration.modes.take([0])
+        return reaches_true_tails(Target(fit.objective, self._gaussian.estimate), mode, self.training.call)
 
     def _rough_sample(self, fit: FittedEmulator, starts: Array) -> tuple[Sample, Certificate | None]:
         """Points at which to call next. Once many unknowns have defeated the sampler, they are perturbed modes."""
@@ -166,7 +169,9 @@ class Rounds:
                 return trial.sample, trial.certificate
             self._defeated = True
         sample = perturbed_modes(fit.objective, self._gaussian.estimate, self._rng)
-        return sample, certificate_at(fit.objective, self._gaussian, sample, fit.uncertainty, self._rng, movable=True)
+        return sample, certificate_at(
+            fit.objective, self._gaussian, sample, fit.uncertainty, self._rng, movable=True, rough=True
+        )
 
     def _first_calls(self, starts: Array) -> None:
         training, estimate, rng = self.training, self._gaussian.estimate, self._rng
@@ -188,23 +193,23 @@ class Rounds:
     def _test(self, fit: FittedEmulator, rough: Certificate, count: int, method: str, starts: Array) -> bool:
         """Whether the emulator passes. The test begins at the rough sample, and goes on at a full one."""
         first, most = max(count // 3, _LEAST_ROUND - 2), 2 * max(count, _LEAST_TEST)
-        # Where sampling is hard, it waits until the rough sample has passed.
-        first, hopeful = self._extend(rough, first, most if self._defeated else first, most)
+        first, hopeful = self._extend(rough, first, first, most)
         if not hopeful:
             self.effect = rough.extend(max(count, first), self.training.call)
             return False
         self._announce("testing the emulator")
-        exact = self.effect.bound < LIMIT / 20
+        exact, accurate = self.effect.bound < LIMIT / 20, self.effect.passed or not self._defeated
         trial = self.sample(fit, method, starts, self._ess, FULL_BUDGET)
         if trial.certificate is None or trial.sample.doubts:
             # More calls cannot help the sampler if the emulator is as good as exact.
-            self._unreliable += _MOST_UNRELIABLE if exact else 1
+            self._unreliable += _MOST_UNRELIABLE if exact else accurate
             return False
-        trial.certificate.include(rough)
+        if self._defeated:
+            first = first // 2
+        else:
+            trial.certificate.include(rough)
         self._extend(trial.certificate, max(_LEAST_TEST, first + _LEAST_ROUND), most, most)
-        self.covers_prior = (
-            self.lacks_no_mass(fit, trial.sample) if self.effect.passed else fit.covers_prior(trial.sample)
-        )
+        self.covers_prior = self.lacks_no_mass(fit, trial) if self.effect.passed else fit.covers_prior(trial.sample)
         return self.covers_prior and self.effect.passed
 
     def _extend(self, certificate: Certificate, calls: int, stop: int, most: int) -> tuple[int, bool]:

@@ -29,6 +29,7 @@ class Training:
         known: Where the model gave a value.
         failed: (k, N) the points at which it gave none.
         first: Those of `known` that were spread over the prior, without regard to an emulator's errors.
+        foreseen: Whether some polynomial has foreseen those, so that the model is known to be tame across the prior.
         calls: How many were asked for since the retrieval. Those that a resumed run had already made count too.
     """
 
@@ -40,7 +41,7 @@ class Training:
         origin = np.zeros((1, len(own.origin)))
         slopes = own.slopes(estimate.jacobian[..., : self._size], own.prediction[None])
         self.known = TrainingSet(origin, np.zeros((1, self._size)), np.zeros(1), origin, slopes, own.prior_root)
-        self.failed, self.calls, self.first = origin[:0], 0, slice(0)
+        self.failed, self.calls, self.first, self.foreseen = origin[:0], 0, slice(0), False
         given = objective.evaluator.differentiated
         self._jacobian_calls = origin.shape[1] - given + (given > 0 and not objective.problem.predict_both)
         self._called: list[tuple[Array, Array]] = []

@@ -29,12 +29,13 @@ def certificate_at(
     rng: np.random.Generator,
     *,
     movable: bool,
+    rough: bool = False,
 ) -> Certificate | None:
     """The test of an emulator at the points of a sample, if that has any. See `Trial` and `Certificate`."""
     if not len(sample.u):
         return None
     draws = tilted_draws(emulated, sample, uncertainty(emulated.working(sample.u)) ** 2, rng)
-    return Certificate(emulated, gaussian.layout, draws, movable)
+    return Certificate(emulated, gaussian.layout, draws, movable, rough)
 
 
 class Trial:
