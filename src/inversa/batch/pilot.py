@@ -175,15 +175,16 @@ class _Steps:
         first = self.once("retrieval", retrieval)
         if not first:
             return None
-        units = {name: first[name] for name in _UNITS if name in first}
+        units = {name: first[name] for name in _UNITS}
         coordinates = Coordinates(self._job.problem.space, region=PriorRegion(*first["region"]), **units)
         known, rounds = TrainingSet(*(first[name] for name in TrainingSet._fields)), iter(range(_MOST_CALLS))
 
-        def call(which: Array, z: Array) -> Array:
+        def call(which: Array, z: Array) -> tuple[Array, Array, Array]:
             def work() -> dict[str, Any]:
                 return {"rows": rows[which], "z": z, "values": self._predict(rows[which], z)}
 
-            return self.once(f"round_{next(rounds)}", work)["values"]
+            made = self.once(f"round_{next(rounds)}", work)
+            return rows.searchsorted(made["rows"]), made["z"], made["values"]
 
         count = self._run.soundings.count
         most = min(max(15 * count, 2 * _LEAST_CALLS), max(min(_MOST_CALLS, allowed) - self.calls, 2 * _LEAST_CALLS))

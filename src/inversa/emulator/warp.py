@@ -36,6 +36,13 @@ class Warp(NamedTuple):
         rates = np.where(self.rates == 0, 1e-20, self.rates)
         return np.expm1(np.minimum(rates * points, _LARGEST_EXPONENT)) / rates
 
+    def inverse(self, warped: Array) -> Array:
+        """s. A ψ beyond the range of the warp gets a far one."""
+        if not self.rates.any():
+            return warped
+        rates = np.where(self.rates == 0, 1e-20, self.rates)
+        return np.log1p((rates * warped).clip(np.expm1(-_LARGEST_EXPONENT))) / rates
+
     def slope(self, points: Array) -> Array:
         """dψ/ds."""
         return np.exp((self.rates * points).clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT))

@@ -16,7 +16,7 @@ from ..problem.space import WhitenedSpace
 from ..solver.gauss_newton import Settings
 from ..solver.objective import Objective
 from ..solver.solve import Solution, solve
-from .prior_region import PriorRegion, mirrored
+from .prior_region import PriorRegion
 
 _ROUGH = Settings(max_iterations=30, tolerance=0.1)
 # Each sounding descends from so many of so many nearest pairs. Pairs that span the same way, within the third number of
@@ -45,7 +45,7 @@ class Ambiguities(NamedTuple):
 
 def spread_states(space: WhitenedSpace, region: PriorRegion, rng: np.random.Generator, count: int) -> Array:
     """u (count, size), half from the prior and half from twice as wide, since even a light mode matters if far."""
-    states = region.draw(rng, count, (1.0, 2.0))
+    states = region.mirrored(space, region.draw(rng, count, (1.0, 2.0)), None)
     for density in space.densities:
         states[::2, density.span] = density.draw(rng, len(states[::2]))
     return states
@@ -60,7 +60,7 @@ def find_ambiguities(objective: Objective, starts: Array, states: Array, capacit
         states: (k, size) from `spread_states`.
         capacity: As for `Objective.compiled`.
     """
-    states = mirrored(objective.space, states, objective.data.offset)
+    states = objective.space.nearest_inside(states, objective.data.offset)
     predictions = objective.outputs(states)[:, : objective.likelihood.size]
     if not len(rows := np.flatnonzero(np.isfinite(predictions).all(axis=1))):
         return Ambiguities(states[:0], states[:0]), 0

@@ -70,6 +70,11 @@ class Sample:
         sd = np.sqrt(self.average(offsets**2))
         return offsets / np.where(sd > 0, sd, 1.0)
 
+    def distances(self, others: Array, values: Array) -> Array:
+        """(j,) how many sds of the values (k, n) some others (j, n) lie from their mean, in the furthest element."""
+        mean = self.average(values)
+        return (np.abs(others - mean) / (np.sqrt(self.average((values - mean) ** 2)) + 1e-300)).max(axis=1)
+
     def sd_error(self, values: Array) -> Array:
         """The standard error of the sd of values (k, n), relative to that sd."""
         return self.error(self.influence(self.standard(values) ** 2)) / 2

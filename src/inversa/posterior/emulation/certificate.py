@@ -5,8 +5,8 @@ make to the mean and the sd of every quantity is estimated with its standard err
 
 An error in a well-measured direction gives uneven weights, although it only displaces the draws a little. So the same
 is done after moving each draw by the Gauss-Newton step that absorbs its error, and the smaller result counts. That
-estimate is sharper, but lacks the change in volume that the moves make, which many small errors can add up to. So the
-plain weights must still show a wider limit.
+estimate is sharper, but lacks the change in volume that the moves make, which many small errors can add up to. So
+a wider limit must hold for the plain weights, or for the moved draws with an allowance for that change.
 """
 
 from collections.abc import Callable
@@ -23,7 +23,7 @@ from ..checks import judged_values
 
 #: The most that a mean may move in sds, or an sd relatively, with two standard errors added.
 LIMIT = 0.2
-# The limit for the plain weights, where the moved draws are within `LIMIT`.
+# The limit with the change in volume, where the moved draws are within `LIMIT` without it.
 _WIDER_LIMIT = 0.3
 # The largest rms of the weights about their mean of 1, beyond which the draws say little of the rest: at up to the
 # first number of draws, and from the second on.
@@ -150,14 +150,15 @@ class Certificate:
         """Call the true model until there are so many outputs, with those that were included."""
         fresh = self.draws.u[len(self.u) - len(self._included) : count - len(self._included)]
         self.u, self.outputs = np.vstack([self.u, fresh]), np.vstack([self.outputs, call(fresh)])
+        if not self._movable:
+            return self._effect(self.u, self.log_ratios())
+        plain, (moved, volume) = self._effect(self.u, self.log_ratios()), self._effect_of_moves()
         if self._rough:
-            return self._effect_of_moves()
-        plain = self._effect(self.u, self.log_ratios())
-        if not self._movable or (moved := self._effect_of_moves()).bound > plain.bound:
-            return plain
+            return moved
         # By the Cauchy-Schwarz inequality, no mean moves by more sds than the rms of the weights.
-        unbiased = min(plain.bound, plain.spread * (1 + np.sqrt(2 / len(self.u))))
-        return moved._replace(bound=max(moved.bound, LIMIT * unbiased / _WIDER_LIMIT))
+        whole = min(plain.bound, plain.spread * (1 + np.sqrt(2 / len(self.u))), moved.bound + volume)
+        moved = moved._replace(bound=max(moved.bound, LIMIT * whole / _WIDER_LIMIT))
+        return min(plain, moved, key=lambda effect: effect.bound)
 
     def log_ratios(self) -> Array:
         """(k,) the log of the true posterior over the emulated. It is −∞ where the model fails."""
@@ -174,22 +175,30 @@ class Certificate:
     def _quantities(self, u: Array) -> Array:
         return judged_values(self._emulated, self._layout, self._emulated.working(u))
 
-    def _effect_of_moves(self) -> Effect:
+    def _effect_of_moves(self) -> tuple[Effect, float]:
+        """That of the moved draws, and the rms change in log volume to allow for.
+
+        The allowance is for a quadratic error that takes the posterior's whole length to grow, in every direction.
+        """
         objective, space, u = self._emulated, self._emulated.space, self.u
         outputs, failed = objective.outputs(u), ~np.isfinite(self.outputs).all(axis=1, keepdims=True)
         errors, spread = np.where(failed, 0.0, self.errors()), objective.likelihood.fit(outputs, objective.data).spread
         slopes = jacobian(objective, objective.working(u), outputs)
         slopes = space.apply_root_transpose(objective.likelihood.whiten(slopes, spread, objective.data))
         if not np.isfinite(errors.sum() + slopes.sum()):
-            return Effect.unknown()
+            return Effect.unknown(), np.inf
         precision = slopes @ slopes.mT + np.diag(np.where(space.whitened, 1.0, self._flat_curvature))
-        moved = u - (np.linalg.pinv(precision, 1e-14, hermitian=True) @ slopes @ errors[..., None])[..., 0]
-        moved = space.nearest_inside(moved, objective.data.offset)
+        curvatures, axes = np.linalg.eigh(precision)
+        curvatures = curvatures.clip(1e-14 * curvatures[:, -1:])
+        moves = np.vecmat(np.matvec(slopes, errors), axes) / curvatures
+        moved = space.nearest_inside(u - np.matvec(axes, moves), objective.data.offset)
+        volumes = 2 * np.abs(moves).sum(axis=1) * np.sqrt(curvatures[:, 0])
         # The emulator's error changes little over so short a move.
         cost = objective.cost_of(moved, objective.outputs(moved) + self.outputs - outputs)
         effect = self._effect(moved, np.fmax((objective.cost_of(u, outputs) - cost) / 2, -np.inf))
         worst = np.linalg.norm(np.sqrt(self.shares)[:, None] * errors, 2)
-        return effect._replace(bound=max(effect.bound, LIMIT * worst / _MOST_ERROR))
+        bound = max(effect.bound, LIMIT * worst / _MOST_ERROR)
+        return effect._replace(bound=bound), float(np.sqrt(self.shares @ volumes**2))
 
     def _effect(self, moved: Array, log_ratios: Array) -> Effect:
         if not np.isfinite(log_ratios.max()):

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ...arrays import Array
+from ...emulator.warp import Warp
 from ...gaussian.estimate import Estimate
 from ...model.protocol import BudgetExhausted, Failures, Inputs
 from ...problem.layout import shortest
@@ -22,7 +23,7 @@ class Coordinates(NamedTuple):
     Attributes:
         space: The problem's.
         origin: (N,) z.
-        scale: (N,) the prior sd of z.
+        scale: (N,) the prior sd of z there. Where the region is logarithmic, so are the points.
         prediction: (m,) F at the origin.
         noise: (m,) the noise's sd, or 0 in a channel that was not measured.
         region: Of the prior.
@@ -35,7 +36,7 @@ class Coordinates(NamedTuple):
     prediction: Array
     noise: Array
     region: PriorRegion
-    logarithmic: Array = np.zeros((), bool)
+    logarithmic: Array
 
     @classmethod
     def at_mode(cls, estimate: Estimate, *, measured_only: bool) -> "Coordinates":
@@ -46,7 +47,7 @@ class Coordinates(NamedTuple):
         if measured_only and data.present is not None:
             noise = noise * data.present[0]
         region = PriorRegion.of(space, estimate.u[0], np.sqrt(estimate.cov_root.variances()[0]), data.offset)
-        scale = np.linalg.norm(space.apply_root(np.diag(region.widths)), axis=0)
+        scale = np.linalg.norm(space.apply_root(np.diag(region.widths_at(estimate.u[0]))), axis=0)
         prediction = estimate.outputs[0, :size]
         logarithmic = estimate.likelihood.by_group(lambda each, _: each.relative, data.y)[0] & (prediction * noise > 0)
         return cls(space, estimate.z[0], np.where(scale > 0, scale, 1.0), prediction, noise, region, logarithmic)
@@ -54,14 +55,28 @@ class Coordinates(NamedTuple):
     @property
     def prior_root(self) -> Array:
         """(size, N) the change in a point for one sd of each u."""
-        return self.space.apply_root(np.diag(self.region.widths)) / self.scale
+        root = self.space.apply_root(np.diag(self.region.widths))
+        return root / np.linalg.norm(root, axis=0).clip(1e-300)
+
+    @property
+    def _warp(self) -> Warp:
+        rates = self.region.rates
+        return Warp(rates @ self.prior_root if rates.any() else np.zeros(len(self.origin)))
 
     def points(self, z: Array) -> Array:
         """(k, N) from z. An angle is measured the short way round."""
         changes = z - self.origin
         if self.space.period.any():
             changes = shortest(changes, np.abs(self.space.apply_root(self.space.period[None])))
-        return changes / self.scale
+        return self._warp.inverse(changes / self.scale)
+
+    def working(self, points: Array) -> Array:
+        """The inverse of `points`."""
+        return self.origin + self.scale * self._warp(points)
+
+    def scales_at(self, points: Array) -> Array:
+        """(k, N) the change in z for a unit change in each point."""
+        return self.scale * self._warp.slope(points)
 
     def values(self, predictions: Array) -> Array:
         """(k, m) from predictions."""
@@ -77,10 +92,10 @@ class Coordinates(NamedTuple):
             changes = np.where(self.logarithmic, self.prediction * np.expm1(changes / self.prediction), changes)
         return self.prediction + changes
 
-    def slopes(self, by_working: Array, predictions: Array) -> Array:
-        """(k, N, m) from transposed Jacobians by z, at states with these predictions (k, m)."""
+    def slopes(self, by_working: Array, points: Array, predictions: Array) -> Array:
+        """(k, N, m) from transposed Jacobians by z, at some points with these predictions (k, m)."""
         ratios = np.where(self.logarithmic, self.prediction / predictions, 1.0)
-        return self._in_noise(by_working) * self.scale[:, None] * ratios[:, None]
+        return self._in_noise(by_working) * self.scales_at(points)[..., None] * ratios[:, None]
 
     def _in_noise(self, changes: Array) -> Array:
         return np.divide(changes, self.noise, out=np.zeros(changes.shape), where=self.noise > 0)
@@ -118,7 +133,7 @@ class EmulatedModel:
         own = self.coordinates
         z = own.space.to_working(x)
         points = own.points(z)
-        slopes = self.regression.differentiate(points) * (own.noise / own.scale[:, None])
+        slopes = self.regression.differentiate(points) * (own.noise / own.scales_at(points)[..., None])
         if own.logarithmic.any():
             ratios = own.predictions(self.regression.predict(points)) / own.prediction
             slopes *= np.where(own.logarithmic, ratios, 1.0)[:, None]

@@ -32,6 +32,9 @@ _UNKNOWN = 5.0
 # The weight, beside the limits, of the points where the error comes nearest to that. They lead calls to the skirt of a
 # narrow feature, which looks harmless until it is called nearer its centre.
 _CURIOSITY = 0.3
+# A mode is plausible where the noise, widened by so many sds of an error of over the second number, lets the model fit.
+# It would matter if its cost, less twice the log of its importance, is within the third number of the least.
+_MODE_SAFETY, _ROUGH, _LIGHT_MODE = 3.0, 1.0, 8.0
 # A true call stands for about so many points of the table around it.
 _NEIGHBOURS = 64
 # A call hints at an unseen mode if its cost above the best point's is below half the emulated by this much, unless it
@@ -74,19 +77,17 @@ class PriorTable:
         self._uncertain = sds[:, 0] > HARMLESS
         misfit = emulated.likelihood.fit(emulated.outputs(wanted), emulated.data).misfit - model.misfit_offset
         misfit += np.vecdot(amounts, amounts)
-        # The widening removes the same share of the misfit as of the squares.
         wide = _SAFETY[:, None, None] * sds
-        kept = model.widened_misfits(residuals, wide) / (squares + 1e-100)
-        widened = (
-            np.log(_CHANCES)[:, None]
-            - (np.minimum(misfit, misfit * kept.clip(1e-12)) + np.log1p(wide**2).sum(axis=2)) / 2
-        )
+        hoped = np.minimum(misfit, model.widened_misfits(residuals, wide))
+        widened = np.log(_CHANCES)[:, None] - (hoped + np.log1p(wide**2).sum(axis=2)) / 2
 
         # The logs of each point's mass under the prior, the posterior, and the posterior with the noise widened.
         prior = self._log_prior_mass() + (emulated.space.size * np.log(2 * np.pi) - model.log_determinant) / 2
         self._log_prior = np.where(inside & ~np.isnan(misfit + prior), prior - model.misfit_offset / 2, -np.inf)
         self._log_mass = np.fmax(self._log_prior - misfit / 2, -np.inf)
         self._log_widened = np.fmax(self._log_prior + np.logaddexp.reduce(widened), -np.inf)
+        least_costs = model.widened_misfits(residuals, _MODE_SAFETY * sds) + np.vecdot(self._places, self._places)
+        self._least_costs = np.where((sds[:, 0] > _ROUGH) & np.isfinite(self._log_prior), least_costs, np.inf)
         excess = squares - np.nanmin(squares, initial=np.inf)
         ignorance = np.nan_to_num(_UNKNOWN * np.vecdot(sds, sds) / (excess + _UNKNOWN * HARMLESS**2))
         self.unexplored = normalised(self._log_prior) * (ignorance > 1) * self._uncertain
@@ -95,8 +96,9 @@ class PriorTable:
     def _log_prior_mass(self) -> Array:
         """(k,) the importance weight of each point for the prior along the nonlinear directions, up to 2π."""
         model, places = self._model, self._places
-        penalty = self._emulated.space.penalty(model.inside(model.at(places)))
-        volume = np.log(model.coordinates.region.widths).sum() + places.shape[1] * np.log(self._width) - np.log(_SIZE)
+        u = model.inside(model.at(places))
+        penalty, widths = self._emulated.space.penalty(u), model.coordinates.region.widths_at(u)
+        volume = np.log(widths).sum(axis=1) + places.shape[1] * np.log(self._width) - np.log(_SIZE)
         return volume + (np.vecdot(places, places) / self._width**2 - penalty) / 2
 
     def starts(self, count: int) -> Array:
@@ -109,12 +111,7 @@ class PriorTable:
         if not len(sample.u):
             return Doubt(np.zeros(_SIZE), self._log_mass, False)
         log_mass = sample.log_mass if np.isfinite(sample.log_mass) else np.logaddexp.reduce(self._log_mass)
-        z, table = self._emulated.working(sample.u), self._emulated.working(self.u)
-        distances = _distances(table, z, sample).clip(_NEAR, _FAR)
-        if (logarithmic := self._emulated.space.logarithmic).any():
-            of_x = _distances(np.exp(table[:, logarithmic]), np.exp(z[:, logarithmic]), sample)
-            distances = np.fmax(distances, of_x.clip(max=_FAR_LOGNORMAL))
-        log_importance = 2 * np.log(distances / _NEAR) - log_mass
+        log_importance = self._log_importance(sample) - log_mass
         widened = np.exp(np.minimum(self._log_widened + log_importance, 100))
         mass = widened * self._uncertain
         # The edge of the posterior is doubtful too, however sure the emulator is: its draws do not go beyond.
@@ -123,6 +120,11 @@ class PriorTable:
         weights += _CURIOSITY * self._least_known
         negligible = mass.sum() <= _MOST_DOUBT and self.unexplored.sum() <= _MOST_UNEXPLORED
         return Doubt(weights, self._log_mass + log_importance, bool(negligible))
+
+    def plausible(self, sample: Sample, least_cost: float) -> Array:
+        """The numbers of the points at which the emulator's error could hide a mode that matters, likeliest first."""
+        order = np.argsort(self._least_costs, kind="stable")
+        return order[(self._least_costs - 2 * self._log_importance(sample) < least_cost + _LIGHT_MODE)[order]]
 
     def probe(self, doubt: Doubt, rows: Array, call: Callable[[Array], Array]) -> bool:
         """Call the true model at some doubtful points. Returns whether it bears the emulator out there."""
@@ -152,8 +154,11 @@ class PriorTable:
             gaps = np.minimum(gaps, np.linalg.norm(places - places[rows[-1]], axis=1))
         return self.u[rows]
 
-
-def _distances(points: Array, draws: Array, sample: Sample) -> Array:
-    """(k,) how many sds of a sample's draws each point lies from their mean, in its furthest element."""
-    mean = sample.average(draws)
-    return (np.abs(points - mean) / (np.sqrt(sample.average((draws - mean) ** 2)) + 1e-300)).max(axis=1)
+    def _log_importance(self, sample: Sample) -> Array:
+        """(k,) the log of how many times as much as near mass each point's counts, for its part in a variance."""
+        z, table = self._emulated.working(sample.u), self._emulated.working(self.u)
+        distances = sample.distances(table, z).clip(_NEAR, _FAR)
+        if (logarithmic := self._emulated.space.logarithmic).any():
+            of_x = sample.distances(np.exp(table[:, logarithmic]), np.exp(z[:, logarithmic]))
+            distances = np.fmax(distances, of_x.clip(max=_FAR_LOGNORMAL))
+        return 2 * np.log(distances / _NEAR)

@@ -54,7 +54,7 @@ class ReducedModel:
         axes, strengths, _ = np.linalg.svd(root @ (regression.directions * heard[:, None]))
         count = max(int((strengths > _LINEAR).sum()), 1)
         self._nonlinear, self._linear, self.strengths = axes[:, :count], axes[:, count:], strengths[:count]
-        self._at_mode = self._standard(mode) @ self._linear
+        self._at_mode = coordinates.region.standard(mode) @ self._linear
         self._slopes = self._whiten(self._linear.T @ root @ emulator.origin)
         self._turn, self._gains, self._channels = np.linalg.svd(self._slopes, full_matrices=False)
         self.log_determinant = np.log1p(self._gains**2).sum()
@@ -66,12 +66,12 @@ class ReducedModel:
 
     def places(self, u: Array) -> Array:
         """(k, d) of points u."""
-        return self._standard(u) @ self._nonlinear
+        return self.coordinates.region.standard(u) @ self._nonlinear
 
     def at(self, places: Array, amounts: Array | None = None) -> Array:
         """u (k, size), with these amounts of the linear directions or with none."""
-        centre, widths = self.coordinates.region
-        return centre + widths * (places @ self._nonlinear.T + (0.0 if amounts is None else amounts @ self._linear.T))
+        standard = places @ self._nonlinear.T + (0.0 if amounts is None else amounts @ self._linear.T)
+        return self.coordinates.region.at(standard)
 
     def profile(self, places: Array) -> Profile:
         """By chord steps from the retrieval's mode. What has no effect, such as a noise level, stays as it is there."""
@@ -110,10 +110,6 @@ class ReducedModel:
         while len(rows) and len(kept) < most:
             kept, rows = np.append(kept, rows[0]), rows[np.linalg.norm(places[rows] - places[rows[0]], axis=1) > reach]
         return kept
-
-    def _standard(self, u: Array) -> Array:
-        centre, widths = self.coordinates.region
-        return (u - centre) / widths
 
     def _integrated_out(self, rows: Array) -> Array:
         return rows - (rows @ self._channels.T * (1 - 1 / np.sqrt(1 + self._gains**2))) @ self._channels

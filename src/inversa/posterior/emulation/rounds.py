@@ -10,7 +10,6 @@ from ...emulator.selection import Candidates
 from ...gaussian.retrieval import Retrieval
 from ...sampling.sample import Sample
 from ...solver.objective import Objective
-from ..prior_region import mirrored
 from ..target import Target
 from .call_log import CallLog
 from .certificate import LIMIT, Certificate, Effect
@@ -28,9 +27,9 @@ _PRIOR_DRAWS, _GAUSSIAN_DRAWS, _SPACE_FILLING, _WIDENING = 12, 4, 8, 1.5
 _LEAST_ROUND = 8
 # A pass takes at least this many fresh calls: even untilted, they miss a tenth of the mass once in eight times.
 _LEAST_TEST = 20
-# The emulator is refused after this many calls and so many for each unknown, up to the third number. That is a small
-# part of what direct sampling takes.
-_CALLS, _CALLS_PER_UNKNOWN, _MOST_CALLS = 300, 40, 1600
+# The emulator is refused after this many calls and so many for each unknown, up to the third number. Direct sampling of
+# so hard a posterior takes tens of thousands.
+_CALLS, _CALLS_PER_UNKNOWN, _MOST_CALLS = 800, 40, 2000
 # It is refused early if it has learnt nothing of this share of the prior from so many calls.
 _HOPELESS, _FAIR_TRIAL = 0.7, 150
 # It is refused when it has seemed accurate so many times, but no sample of it was reliable.
@@ -109,8 +108,9 @@ class Rounds:
         training, true = self.training, self._objective
         if not len(centre := training.states(fit.emulator.isolated_features(training.known, training.first))):
             return False
-        moves = _FEATURE_WIDTH * training.coordinates.region.widths * self._rng.standard_normal((2, true.space.size))
-        training.call(mirrored(true.space, centre + np.vstack([moves, -moves]), true.data.offset))
+        region, moves = training.coordinates.region, _FEATURE_WIDTH * self._rng.standard_normal((2, true.space.size))
+        around = region.at(region.standard(centre) + np.vstack([moves, -moves]))
+        training.call(region.mirrored(true.space, around, true.data.offset))
         training.differentiate_at_worst(fit.emulator)
         self._candidates.drop_profile_model()
         return True
@@ -129,6 +129,8 @@ class Rounds:
         # The sample may have shown new modes.
         assert self.trial
         if fit.process and (search.try_symmetries(fit.reduced, self.trial.modes) or search.advance(fit.reduced, count)):
+            return False
+        if fit.process and search.restart(fit.reduced, fit.table, sample, _LEAST_ROUND):
             return False
         self.covers_prior = fit.probe(sample, max(count // 2, _LEAST_ROUND))
         return self.covers_prior and self._test(fit, certificate, count, method, starts)
@@ -177,13 +179,13 @@ class Rounds:
         training, estimate, rng = self.training, self._gaussian.estimate, self._rng
         space, offset, prior = estimate.space, estimate.data.offset, training.coordinates.region
         before = len(training.known.points)
-        draws = prior.draw(rng, _PRIOR_DRAWS // 2, (_WIDENING,))
-        training.call(np.vstack([mirrored(space, np.vstack([draws, 2 * prior.centre - draws]), offset), starts]))
+        draws = _WIDENING * rng.standard_normal((_PRIOR_DRAWS // 2, space.size))
+        training.call(np.vstack([prior.mirrored(space, prior.at(np.vstack([draws, -draws])), offset), starts]))
         moves = _WIDENING * estimate.cov_root.combine(rng.standard_normal((1, _GAUSSIAN_DRAWS, space.size)))[0]
         # A mode may have hardly any curvature.
-        moves = np.nan_to_num(moves).clip(-4 * prior.widths, 4 * prior.widths)
+        near = prior.at(prior.standard(estimate.u) + np.nan_to_num(moves / prior.widths_at(estimate.u)).clip(-4, 4))
         spread = self._refit().table.space_filling(training.known.points, _SPACE_FILLING)
-        training.call(np.vstack([mirrored(space, estimate.u + moves, offset), spread]))
+        training.call(np.vstack([prior.mirrored(space, near, offset), spread]))
         training.first = slice(before, len(training.known.points))
 
     def _refit(self) -> FittedEmulator:

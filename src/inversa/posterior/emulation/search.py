@@ -2,7 +2,8 @@
 
 Each descent follows the emulator for as long as its error cannot explain the misfit. Where it can, the emulator is no
 guide, and the descent waits for a true call. This is the implausibility of history matching, applied along descents
-because a narrow mode falls between the points of any table.
+because a narrow mode falls between the points of any table. Where the descents have shown several minima, more start
+from wherever a mode is still plausible.
 """
 
 import numpy as np
@@ -10,16 +11,21 @@ import numpy as np
 from ...arrays import Array
 from ...linalg.least_squares import levenberg_damping
 from ...sampling.mixture import sobol_normals
+from ...sampling.sample import Sample
 from ..laplace import principal_axes
-from ..prior_region import mirrored
+from .prior_table import PriorTable
 from .reduced import ReducedModel
 from .symmetry import symmetric_images
 from .training import Training
 
 # The descents start from so many points of a prior that is so much too wide.
 _STARTS, _WIDTH = 32, 1.3
-# More start from so many symmetric images of the mode, at most so many times. Those lie far from any call.
-_IMAGES, _TRIES, _IMAGE_SAFETY = 8, 4, 4.0
+# More start from so many symmetric images of the mode, at most so many times. A symmetry is no coincidence, so it is
+# plausible up to the third number of sds of the error.
+_IMAGES, _TRIES, _IMAGE_SAFETY = 8, 4, 10.0
+# So many restart from plausible places for each minimum beyond the first, up to the second number in all. Those places,
+# and the minima, are the third number of prior sds apart.
+_RESTARTS, _MOST_RESTARTS, _DISTINCT = 16, 64, 0.5
 # A place is plausible if its misfit is within this of the mode's, with the noise widened by so many sds of the error.
 _PLAUSIBLE, _SAFETY = 9.0, 2.0
 # With an error below this, in noise sds, the emulator's own sample shows whatever is there.
@@ -31,8 +37,9 @@ _SAME, _NEAR, _APART = 0.02, 0.3, 1.0
 _STEPS, _LENGTHS = 30, np.array([0.5, 0.15, 0.05, 0.01])
 # A descent ends when a step gains less than this share of what is left to gain.
 _LEAST_GAIN = 0.002
-# It has stalled when a true call leaves more than this share of the last one's distance from the measurement.
-_PROGRESS = 0.9
+# A true call is idle if it leaves more than this share of the descent's least distance from the measurement. It has
+# stalled after so many in a row, or after one at a worse fit than is usual in the prior.
+_PROGRESS, _PATIENCE = 0.9, 5
 # The step of a forward difference of the emulator, in prior sds.
 _DIFFERENCE = 1e-4
 
@@ -46,14 +53,15 @@ class Search:
 
     def __init__(self, training: Training, rng: np.random.Generator) -> None:
         own, offset, self._training = training.coordinates, training.objective.data.offset, training
-        spread = own.region.centre + _WIDTH * own.region.widths * next(sobol_normals(rng, own.space.size, _STARTS))[1]
-        self.u, self._distances = training.mode[:0], np.empty(0)
-        self._modes_seen = self._tries_left = 0
-        self.add(np.vstack([training.mode, mirrored(own.space, spread, offset)]))
+        spread = own.region.at(_WIDTH * next(sobol_normals(rng, own.space.size, _STARTS))[1])
+        self.u, self._distances, self._idle = training.mode[:0], np.empty(0), np.empty(0)
+        self._modes_seen = self._tries_left = self._minima = self._restarts = 0
+        self.add(np.vstack([training.mode, own.region.mirrored(own.space, spread, offset)]))
 
     def add(self, u: Array) -> None:
         """Start further descents."""
         self.u, self._distances = np.vstack([self.u, u]), np.r_[self._distances, np.full(len(u), np.inf)]
+        self._idle = np.r_[self._idle, np.zeros(len(u))]
 
     def advance(self, model: ReducedModel, most: int) -> bool:
         """Descend, and call the model for at most so many descents that wait. Returns whether any did."""
@@ -64,8 +72,21 @@ class Search:
         rows = model.distinct(places, rows[np.argsort(np.vecdot(places, places)[rows])], _NEAR, most)
         if len(rows):
             kept = np.r_[kept[0], np.setdiff1d(kept[1:], rows[self._call(rows)])]
-        self.u, self._distances = self.u[kept], self._distances[kept]
+        self.u, self._distances, self._idle = self.u[kept], self._distances[kept], self._idle[kept]
         return len(rows) > 0
+
+    def restart(self, model: ReducedModel, table: PriorTable, sample: Sample, most: int) -> bool:
+        """Start descents by true calls where a mode is still plausible. Returns whether there were any such places."""
+        places = model.places(self.u)
+        residuals = model.profile(places).residuals
+        costs = np.vecdot(residuals, residuals) + np.vecdot(places, places)
+        fitting = np.flatnonzero(costs - np.nanmin(costs) <= self._usual_distance() ** 2)
+        self._minima = max(self._minima, len(model.distinct(places, fitting, _DISTINCT)))
+        most = min(most, min(_RESTARTS * (self._minima - 1), _MOST_RESTARTS) - self._restarts)
+        rows = model.distinct(model.places(table.u), table.plausible(sample, np.nanmin(costs)), _DISTINCT, most)
+        self._restarts += len(rows)
+        self.add(table.u[rows])
+        return len(self._training.call(table.u[rows])) > 0
 
     def try_symmetries(self, model: ReducedModel, modes: Array) -> bool:
         """Start descents at the likeliest images of the first of some modes. Returns whether that took calls.
@@ -96,14 +117,22 @@ class Search:
         return u[model.distinct(model.places(u), costs.argsort()[: np.isfinite(costs).sum()], _APART, count)]
 
     def _call(self, rows: Array) -> Array:
-        """Call the model for some descents. Returns which have stalled at a worse fit than is usual in the prior."""
+        """Call the model for some descents. Returns which have stalled."""
         training, own = self._training, self._training.coordinates
         measured = own.values(training.objective.data.y)
-        usual = np.median(np.linalg.norm(training.known.values[training.first] - measured, axis=1))
         distances = np.linalg.norm(own.values(training.call(self.u[rows])[:, : measured.size]) - measured, axis=1)
-        stalled = ~(distances < np.maximum(_PROGRESS * self._distances[rows], usual))
-        self._distances[rows] = distances
-        return stalled
+        idle = ~(distances < _PROGRESS * self._distances[rows])
+        self._distances[rows], self._idle[rows] = (
+            np.fmin(distances, self._distances[rows]),
+            (self._idle[rows] + 1) * idle,
+        )
+        return (idle & ~(distances < self._usual_distance())) | (self._idle[rows] >= _PATIENCE)
+
+    def _usual_distance(self) -> float:
+        """Of the model from the measurement over the prior, in noise sds."""
+        training = self._training
+        measured = training.coordinates.values(training.objective.data.y)
+        return float(np.median(np.linalg.norm(training.known.values[training.first] - measured, axis=1)))
 
     def _least_misfit(self, model: ReducedModel) -> float:
         residuals = model.profile(model.places(np.vstack([self._training.mode, self.u]))).residuals

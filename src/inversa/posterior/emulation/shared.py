@@ -18,7 +18,6 @@ from ...gaussian.estimate import Estimate
 from ...model.protocol import Inputs
 from ...problem.likelihood import Measurements
 from ...solver.objective import Objective
-from ..prior_region import mirrored
 from .call_log import CallLog
 from .coordinates import Coordinates
 from .training import Training
@@ -101,7 +100,7 @@ def first_calls(
     by_inputs = np.empty((len(rows), count, len(own.noise)))
     step = 1e-2 if objective.accuracies else 1e-6
     for i, point in enumerate(known.slope_points[rows] if count else ()):
-        x = own.space.natural(np.tile(own.origin + point * own.scale, (count + 1, 1)))
+        x = own.space.natural(np.tile(own.working(point), (count + 1, 1)))
         inputs = scales.moved(objective.data.inputs, step * np.eye(count + 1, count, -1))
         values = own.values(objective.evaluator.predict(x, inputs)[0])
         by_inputs[i] = np.nan_to_num(values[1:] - values[0]) / step
@@ -185,7 +184,7 @@ def train_shared(
     known: TrainingSet,
     scales: InputScales,
     data: Measurements,
-    call: Callable[[Array, Array], Array],
+    call: Callable[[Array, Array], tuple[Array, Array, Array]],
     calls: range,
     rng: np.random.Generator,
 ) -> SharedEmulator | None:
@@ -196,25 +195,30 @@ def train_shared(
         known: Likewise.
         scales: Of the inputs.
         data: Soundings from all over the batch, whose inputs and prior means are used in turn.
-        call: Gives the predictions (k, m) for the soundings with these numbers (k,), at these z (k, N).
+        call: Takes the numbers (k,) of some soundings and z (k, N), and gives them back with the predictions (k, m).
+            A run that resumes gives back those that it has stored.
         calls: The least and the most to make.
         rng: For the draws.
     """
+
+    def points_of(rows: Array, z: Array) -> Array:
+        return np.hstack([coordinates.points(z), scales.points(data.take(rows).inputs, len(rows))])
+
     candidates, emulator, made = Candidates(known.points.shape[1]), None, 0
     error = spread = np.inf
     failed = np.empty((0, len(coordinates.origin)))
     while (count := min(max(_FIRST_ROUND, made // 2), calls.stop - made)) > 0:
         choosy = emulator is not None and emulator.knows_its_errors
         rows = (made + np.arange(count * (_CANDIDATES if choosy else 1))) % len(data.y)
-        space, offset = coordinates.space, data.take(rows).offset
-        z = space.working(mirrored(space, coordinates.region.draw(rng, len(rows), _WIDENINGS), offset), offset)
-        points = np.hstack([coordinates.points(z), scales.points(data.take(rows).inputs, len(rows))])
+        space, region, offset = coordinates.space, coordinates.region, data.take(rows).offset
+        z = space.working(region.mirrored(space, region.draw(rng, len(rows), _WIDENINGS), offset), offset)
         if emulator and choosy:
-            uncertainty = emulator.regression.uncertainty(points)
+            uncertainty = emulator.regression.uncertainty(points_of(rows, z))
             uncertainty[: count // 2] = np.inf
             chosen = np.argsort(-uncertainty, kind="stable")[:count]
-            rows, z, points = rows[chosen], z[chosen], points[chosen]
-        values, made = coordinates.values(call(rows, z)), made + count
+            rows, z = rows[chosen], z[chosen]
+        rows, z, predictions = call(rows, z)
+        points, values, made = points_of(rows, z), coordinates.values(predictions), made + count
         good = np.isfinite(values.sum(axis=1))
         failed, done = np.vstack([failed, z[~good]]), False
         if emulator is not None and good[: count // 2].any():

@@ -63,9 +63,9 @@ class SharedExamination:
         unanchored = Objective(objective.problem, objective.data, EmulatedModel(own, plain))
         rivals = find_rivals(unanchored, solution, known, _SEARCH_SLACK * shared.error)[0]
         self.rivals = rivals[np.isfinite(rivals).all(axis=1)]
-        prediction = estimate.outputs[:, :size]
-        slopes = own.slopes(estimate.jacobian[..., :size], prediction)
-        self._anchored = plain.anchored(own.points(estimate.z), own.values(prediction), slopes[0])
+        mode, prediction = own.points(estimate.z), estimate.outputs[:, :size]
+        slopes = own.slopes(estimate.jacobian[..., :size], mode, prediction)
+        self._anchored = plain.anchored(mode, own.values(prediction), slopes[0])
         self._emulated = Objective(objective.problem, objective.data, EmulatedModel(own, self._anchored))
 
     def certify(self, ess: int, seed: int) -> Certified | None:
@@ -109,11 +109,8 @@ class SharedExamination:
     def _is_right_about_modes(self, trial: Trial) -> bool:
         """Whether true calls bear out the weights of several modes. A few draws would say little of those."""
         emulated, sample, costs = self._emulated, trial.sample, self._emulated.cost(trial.modes)
-        z = emulated.working(sample.u)
-        squares = (emulated.working(trial.modes) - sample.average(z)) ** 2 / sample.average(
-            (z - sample.average(z)) ** 2
-        )
-        shares = np.exp((costs[0] - costs) / 2) * np.nanmax(squares, axis=1)
+        distances = sample.distances(emulated.working(trial.modes), emulated.working(sample.u))
+        shares = np.exp((costs[0] - costs) / 2) * distances**2
         if not len(rows := np.flatnonzero(shares > _VARIANCE_SHARE / 2)) or len(costs) < 2:
             return True
         ratios = np.exp((costs[rows] - self._objective.cost(trial.modes[rows])) / 2)

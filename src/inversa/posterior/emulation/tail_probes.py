@@ -73,7 +73,7 @@ def _profile_ends(target: Target, mode: Gaussians) -> tuple[Array, Array]:
     for profile in follow_profiles(target, mode, np.vstack([np.eye(target.size), -np.eye(target.size)])):
         if profile is not None and len(profile.v):
             beyond = profile.masses[::-1].cumsum()[::-1] / (0.5 + profile.masses.sum())
-            ends.append(profile.v[min(np.count_nonzero(beyond > _BEYOND), len(beyond) - 1)])
+            ends.append(profile.v[np.count_nonzero(beyond[:-1] > _BEYOND)])
             directions.append(profile.direction)
     return np.reshape(ends, (-1, target.size)), np.reshape(directions, (-1, target.size))
 

@@ -39,7 +39,7 @@ class Training:
         self._misfit = objective.likelihood.fit(estimate.outputs, objective.data).misfit[0]
         self.mode, self._scales = estimate.u, estimate.outputs[:, self._size :]
         origin = np.zeros((1, len(own.origin)))
-        slopes = own.slopes(estimate.jacobian[..., : self._size], own.prediction[None])
+        slopes = own.slopes(estimate.jacobian[..., : self._size], origin, own.prediction[None])
         self.known = TrainingSet(origin, np.zeros((1, self._size)), np.zeros(1), origin, slopes, own.prior_root)
         self.failed, self.calls, self.first, self.foreseen = origin[:0], 0, slice(0), False
         given = objective.evaluator.differentiated
@@ -70,7 +70,7 @@ class Training:
     def states(self, points: Array) -> Array:
         """u of points in the emulator's units."""
         own = self.coordinates
-        return own.space.coordinates(own.origin + own.scale * points, self.objective.data.offset)
+        return own.space.coordinates(own.working(points), self.objective.data.offset)
 
     def differentiate_at_worst(self, emulator: Emulator) -> None:
         """Add the Jacobian at the call that an emulator misses most, which shows the directions that it lacks."""
@@ -84,8 +84,8 @@ class Training:
     def _add_jacobians(self, z: Array, outputs: Array) -> None:
         slopes = jacobian(self.objective, z, outputs)[..., : self._size]
         self.calls += len(z) * self._jacobian_calls
-        own = self.coordinates
-        self.known = self.known.with_slopes(own.points(z), own.slopes(slopes, outputs[:, : self._size]))
+        points = self.coordinates.points(z)
+        self.known = self.known.with_slopes(points, self.coordinates.slopes(slopes, points, outputs[:, : self._size]))
 
     def _add(self, z: Array, outputs: Array) -> None:
         points, values = self.coordinates.points(z), self.coordinates.values(outputs[:, : self._size])
@@ -123,7 +123,8 @@ class Training:
             if slopes.shape[1] == at.shape[1]:
                 there = predictions[np.abs(at[:, None] - states).sum(axis=2).argmin(axis=1)]
                 z = own.space.to_working(at)
-                self.known = self.known.with_slopes(own.points(z), own.slopes(own.space.by_working(z, slopes), there))
+                points, slopes = own.points(z), own.space.by_working(z, slopes)
+                self.known = self.known.with_slopes(points, own.slopes(slopes, points, there))
 
 
 def _forward_differences(moves: Array, changes: Array) -> Array:
