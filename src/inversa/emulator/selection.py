@@ -50,8 +50,11 @@ class Emulator:
 
     def has_skill(self, known: TrainingSet, first: slice) -> bool:
         """Whether it would have foreseen the poor fit of most of the `first` calls from the others."""
-        far = np.flatnonzero(known.slack[: first.stop] > _FAR)
-        return bool((self.regression.left_out[far] > _FORESEEN * known.slack[far]).sum() <= len(far) / 2)
+        return _mostly_foreseen(self.regression.left_out[: first.stop], known.slack[: first.stop])
+
+    def foresees(self, points: Array, values: Array, slack: Array) -> bool:
+        """The same for fresh values."""
+        return _mostly_foreseen(np.linalg.norm(self.predict(points) - values, axis=1), slack)
 
     def bends(self, known: TrainingSet) -> Array:
         """(k,) how far each value departs from the linear model at the origin."""
@@ -140,6 +143,11 @@ class Candidates:
             return self._plain
         self._warped = fit_gaussian_process(known, warp, self._warped)
         return min(self._plain, self._warped, key=lambda process: _log_error(process.left_out, known.slack))
+
+
+def _mostly_foreseen(misses: Array, slack: Array) -> bool:
+    far = slack > _FAR
+    return bool((misses > _FORESEEN * slack)[far].sum() <= far.sum() / 2)
 
 
 def _log_error(misses: Array, slack: Array) -> float:

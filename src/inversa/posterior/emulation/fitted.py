@@ -52,20 +52,32 @@ class FittedEmulator:
         """(k,) the relative size of its error."""
         return self.emulator.regression.uncertainty(self._training.coordinates.points(z))
 
+    def shows_skill(self, count: int) -> bool:
+        """Whether a polynomial foresees the first calls, or else so many fresh ones from the prior. Once is enough.
+
+        Other calls are no fair test, since they were drawn to where an emulator erred.
+        """
+        training, true = self._training, self._training.objective
+        if not (training.foreseen or self.emulator.has_skill(training.known, training.first)):
+            region = training.coordinates.region
+            training.call(region.mirrored(true.space, region.draw(self._rng, count, (1.0,)), true.data.offset))
+            training.foreseen = self.emulator.foresees(*(each[self._seen :] for each in training.known[:3]))
+            return False
+        training.foreseen = True
+        return True
+
     def covers_prior(self, sample: Sample) -> bool:
         """Whether it leaves no doubt about mass beyond a sample of it, and the calls since its fit bear that out."""
-        training, known = self._training, self._training.known
+        known = self._training.known
         if not self.process:
-            # Only the first calls are a fair test of skill: later ones were drawn to where the emulator erred.
-            training.foreseen = training.foreseen or self.emulator.has_skill(known, training.first)
-            return training.foreseen
+            return self._training.foreseen
         points, values = known.points[self._seen :], known.values[self._seen :]
         return self.table.doubt(sample).negligible and not (len(points) and self.emulator.is_surprised(points, values))
 
     def doubtful_points(self, sample: Sample, most: int) -> Array:
         """u at which calls would best settle what is in doubt, at the draws or beyond. Empty if nothing is."""
         if not self.process:
-            return self.table.space_filling(self._training.known.points, 0 if self.covers_prior(sample) else most)
+            return sample.u[:0]
         doubt, u = self.table.doubt(sample), np.vstack([self.table.u, sample.u])
         variances = self.process.reducible_variance(self._points(sample.u)).clip(max=_LARGEST_ERROR**2)
         at_draws = sample.weights * tail_tilts(self.objective, sample) / 2 * variances / _READY**2

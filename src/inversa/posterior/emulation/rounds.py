@@ -30,7 +30,7 @@ _LEAST_TEST = 20
 # The emulator is refused after this many calls and so many for each unknown, up to the third number. Direct sampling of
 # so hard a posterior takes tens of thousands.
 _CALLS, _CALLS_PER_UNKNOWN, _MOST_CALLS = 800, 40, 2000
-# It is refused early if it has learnt nothing of this share of the prior from so many calls.
+# It is refused early if it has learnt nothing of this share of the prior, or shown no skill, after so many calls.
 _HOPELESS, _FAIR_TRIAL = 0.7, 150
 # It is refused when it has seemed accurate so many times, but no sample of it was reliable.
 _MOST_UNRELIABLE = 2
@@ -95,13 +95,18 @@ class Rounds:
                 features += 1
                 continue
             rounds, self.training_calls = rounds + 1, training.calls
-            if training.calls > _FAIR_TRIAL and fit.process and fit.table.unexplored.sum() > _HOPELESS:
+            if training.calls > _FAIR_TRIAL and self._is_hopeless(fit):
                 break
             if self._round(fit, max(_LEAST_ROUND, training.calls // 6 * 2), method, starts):
                 return True
             if training.calls == self.training_calls:
                 break
         return False
+
+    def _is_hopeless(self, fit: FittedEmulator) -> bool:
+        if fit.process:
+            return bool(fit.table.unexplored.sum() > _HOPELESS)
+        return not (self.training.foreseen or fit.emulator.has_skill(self.training.known, self.training.first))
 
     def _explore_feature(self, fit: FittedEmulator) -> bool:
         """Learn the height and the direction of an isolated feature, if there is one. No polynomial can follow it."""
@@ -118,7 +123,7 @@ class Rounds:
     def _round(self, fit: FittedEmulator, count: int, method: str, starts: Array) -> bool:
         """Make up to about so many calls where they are most needed. Returns whether the emulator passed."""
         training, search = self.training, self._search
-        if fit.process and search.advance(fit.reduced, count):
+        if search.advance(fit.reduced, count) if fit.process else not fit.shows_skill(max(count, _LEAST_TEST)):
             return False
         sample, certificate = self._rough_sample(fit, starts)
         if certificate is None:
