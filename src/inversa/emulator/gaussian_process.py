@@ -40,6 +40,7 @@ class GaussianProcess:
     Attributes:
         warp: Gives the ψ that the process is a function of.
         basis: (n, d) takes ψ to the process's coordinates, which have about unit variance under the prior.
+        rank: The number of directions in which the Jacobians differ. If that is 0, the basis is a guess.
         kernel: Its hyperparameters.
         nodes: (k, d) the points that it was conditioned on, with the metric applied.
         coefficients: (k, c) the weight of the kernel at each node in each component.
@@ -53,6 +54,7 @@ class GaussianProcess:
 
     warp: Warp
     basis: Array
+    rank: int
     kernel: MetricKernel
     nodes: Array
     coefficients: Array
@@ -136,7 +138,7 @@ class GaussianProcess:
 def fit_gaussian_process(known: TrainingSet, warp: Warp, earlier: GaussianProcess | None = None) -> GaussianProcess:
     """The process for what the warp leaves. An earlier one, for fewer calls, saves time."""
     residuals = warp.residuals(known)
-    basis, importance = _active_subspace(known, residuals, warp)
+    basis, importance, rank = _active_subspace(known, residuals, warp)
     if earlier and basis.shape[1] == earlier.basis.shape[1] and _spans(earlier.basis, basis):
         basis = earlier.basis
     components = principal_components(residuals, _MOST_COMPONENTS)
@@ -162,16 +164,17 @@ def fit_gaussian_process(known: TrainingSet, warp: Warp, earlier: GaussianProces
     coefficients = scipy.linalg.cho_solve((factor, True), observed.values, check_finite=False)
     precisions = np.vecdot(inverse_factor.T, inverse_factor.T)[: len(known.points)]
     left_out = np.linalg.norm(coefficients[: len(precisions)] * sizes, axis=1) / precisions
-    rank = len(components)
+    count = len(components)
     return GaussianProcess(
         warp,
         basis,
+        rank,
         kernel,
         nodes,
         observed.scatter(coefficients),
         components,
         observed.scatter(inverse_factor.T).T,
-        spread[:rank, None] * axes[:rank] / np.sqrt(len(standard)),
+        spread[:count, None] * axes[:count] / np.sqrt(len(standard)),
         left_out,
         left_out**2 * precisions * len(standard) / (spread @ spread + 1e-300),
         tuned_at,
@@ -191,8 +194,8 @@ def _tuned_kernel(
     return fit_kernel(subset, digits / digits.max(), prior, starts, _ITERATIONS // (1 if starts[-1] is prior else 2))
 
 
-def _active_subspace(known: TrainingSet, residuals: TrainingSet, warp: Warp) -> tuple[Array, Array]:
-    """A basis (n, d) of the directions in which the Jacobians differ, and the importance (d,) of each, at most 1.
+def _active_subspace(known: TrainingSet, residuals: TrainingSet, warp: Warp) -> tuple[Array, Array, int]:
+    """A basis (n, d) of the directions in which the Jacobians differ, their importances (d,) up to 1, and the rank.
 
     If they do not differ, the directions are those that the measurement is most sensitive to.
     """
@@ -208,7 +211,7 @@ def _active_subspace(known: TrainingSet, residuals: TrainingSet, warp: Warp) -> 
     rank = int((sizes > floor).sum())
     count = len(root) if len(root) <= FEW_DIRECTIONS else np.clip(rank, 1, MOST_DIRECTIONS)
     importance = np.sqrt(sizes[:count] / sizes[0]).clip(0.1) if rank else np.full(count, 0.5)
-    return np.linalg.pinv(root) @ vectors[:, :count], importance
+    return np.linalg.pinv(root) @ vectors[:, :count], importance, rank
 
 
 def _spans(basis: Array, other: Array) -> bool:

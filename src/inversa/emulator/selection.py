@@ -18,6 +18,8 @@ _HOPELESS, _MEMORY = 8.0, 0.6
 _NO_ERROR = 0.02
 # What a Gaussian process may take for noise, in noise sds, without a direction being suspected missing.
 _UNEXPLAINED = 0.1
+# Or the most length scales that it may have in a prior sd.
+_RIPPLE = 8.0
 # A call with this much slack fits poorly. It was foreseen if the error is less than this share of that.
 _FAR, _FORESEEN = 5.0, 0.45
 # An error is a surprise beyond this many times the expected one, plus so many noise sds.
@@ -118,22 +120,24 @@ class Candidates:
         """Fit only the Gaussian process from now on."""
         self._score, self._rivals = np.inf, self._rivals[:1]
 
-    def incomplete(self, known: TrainingSet, *, insist: bool) -> tuple[Emulator, int]:
-        """The Gaussian process with the number of its directions, if another Jacobian might show more. Else with 0.
+    def incomplete(self, known: TrainingSet, *, insist: bool) -> GaussianProcess | None:
+        """The Gaussian process, if another Jacobian might show a direction that it lacks.
 
-        The sign of that is a residual that it takes for noise, or cannot foresee. With `insist`, no sign is needed.
+        The sign of that is a residual that it takes for noise or for ripples, cannot foresee, or has no direction for.
+        With `insist`, no sign is needed.
         """
         emulator = self._rivals[0]
         process, size = emulator.regression, len(emulator.origin)
         if not isinstance(process, GaussianProcess) or size <= FEW_DIRECTIONS:
-            return emulator, 0
-        count = process.basis.shape[1]
+            return None
         # While its rival does better, it is worth that only if it seems to need few.
         most = min(size, MOST_DIRECTIONS if self._score >= 0 else FEW_DIRECTIONS // 2 + 1)
         bends = emulator.bends(known)
         unforeseen = (process.left_out > _FORESEEN * bends)[bends > _SLIP]
-        suspect = insist or process.unexplained > _UNEXPLAINED or unforeseen.sum() > 2 / 3 * len(unforeseen)
-        return emulator, count * bool(count < most and suspect)
+        ripples = np.linalg.norm(known.prior_root @ process.directions, 2) > _RIPPLE
+        rough = process.unexplained > _UNEXPLAINED or (ripples and len(unforeseen))
+        blind = len(unforeseen) and (not process.rank or unforeseen.mean() > 2 / 3)
+        return process if process.basis.shape[1] < most and (insist or blind or rough) else None
 
     def _fit_process(self, known: TrainingSet) -> GaussianProcess:
         """With the warp or without, by the errors of leaving out one call at a time."""

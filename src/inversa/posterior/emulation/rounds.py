@@ -6,7 +6,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...emulator.gaussian_process import FEW_DIRECTIONS
-from ...emulator.selection import Candidates
+from ...emulator.selection import Candidates, Emulator
 from ...gaussian.retrieval import Retrieval
 from ...sampling.sample import Sample
 from ...solver.objective import Objective
@@ -81,15 +81,15 @@ class Rounds:
         training, most = self.training, min(_CALLS + _CALLS_PER_UNKNOWN * self._objective.space.size, _MOST_CALLS)
         self._announce(_TRAINING)
         self._first_calls(starts)
-        rounds = directions = features = 0
+        rounds, features, rank = 0, 0, -1
         while training.calls < most and self._unreliable < _MOST_UNRELIABLE:
             self._announce(_TRAINING)
             fit, self.covers_prior = self._refit(), False
             # Another Jacobian is worth its calls as long as the last one showed a new direction.
-            process, seen = self._candidates.incomplete(training.known, insist=rounds >= _LATE_ROUND)
-            if seen > directions:
-                training.differentiate_at_worst(process)
-                directions = seen
+            process = self._candidates.incomplete(training.known, insist=rounds >= _LATE_ROUND)
+            if process and process.rank > rank:
+                training.differentiate_at_worst(Emulator(fit.emulator.origin, process))
+                rank = process.rank
                 continue
             if features < _MOST_FEATURES and self._explore_feature(fit):
                 features += 1

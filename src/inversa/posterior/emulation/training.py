@@ -19,6 +19,8 @@ _DIFFERENCE_STEP = 1e-4
 _MOST_OF_SOLVER = 40
 # A Jacobian is worth its calls if it gives so many slopes for each, until the regressions have all that they can use.
 _BARGAIN, _ENOUGH_JACOBIANS = 8, 24
+# A miss at a draw from the prior counts this many times. Later calls tend to lie along the directions that are known.
+_GENERIC = 3.0
 
 
 class Training:
@@ -60,7 +62,7 @@ class Training:
         if not len(u):
             return outputs
         self._add(z, outputs)
-        good = np.isfinite(outputs).all(axis=1)
+        good = np.isfinite(outputs.sum(axis=1) + self.coordinates.values(outputs[:, : self._size]).sum(axis=1))
         self._called.append((z[good], outputs[good]))
         size, price = z.shape[1], self._jacobian_calls
         if good.any() and (not price or (size >= _BARGAIN * price and len(self.known.slopes) < _ENOUGH_JACOBIANS)):
@@ -75,9 +77,17 @@ class Training:
     def differentiate_at_worst(self, emulator: Emulator) -> None:
         """Add the Jacobian at the call that an emulator misses most, which shows the directions that it lacks."""
         z, outputs = map(np.concatenate, zip(*self._called, strict=True))
-        values = self.coordinates.values(outputs[:, : self._size])
-        misses = np.linalg.norm(emulator.predict(self.coordinates.points(z)) - values, axis=1)
-        worst = np.argsort(misses / (1 + 0.1 * self._slack(outputs)))[-1:]
+        known, first = self.known, len(self.known.points) - len(z)
+        points, values = known.points[first:], known.values[first:]
+        misses = np.linalg.norm(emulator.predict(points) - values, axis=1)
+        # A kernel with short lengths goes through its calls, however little it knows of them.
+        left_out = emulator.regression.left_out[first:]
+        misses[: len(left_out)] = np.maximum(misses[: len(left_out)], left_out)
+        # Where the model is still linear, or has been differentiated, a Jacobian shows nothing new.
+        fresh = ~(points[:, None] == known.slope_points).all(axis=2).any(axis=1)
+        misses = np.minimum(misses, emulator.bends(known)[first:]) * fresh
+        misses[: len(self._called[0][0])] *= _GENERIC
+        worst = np.argsort(misses / (1 + 0.1 * known.slack[first:]))[-1:]
         if len(worst):
             self._add_jacobians(z[worst], outputs[worst])
 
