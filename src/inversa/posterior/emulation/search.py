@@ -28,6 +28,8 @@ _IMAGES, _TRIES, _IMAGE_SAFETY = 8, 4, 10.0
 _RESTARTS, _MOST_RESTARTS, _DISTINCT = 16, 64, 0.5
 # A place is plausible if its misfit is within this of the mode's, with the noise widened by so many sds of the error.
 _PLAUSIBLE, _SAFETY = 9.0, 2.0
+# No call is made where the prior's cost is this much above that of the best fit.
+_NEGLIGIBLE_COST = 30.0
 # With an error below this, in noise sds, the emulator's own sample shows whatever is there.
 _ACCURATE = 1.0
 # In prior sds: descents this near have met, and one call serves those within the second distance. The sampler's own
@@ -48,7 +50,7 @@ class Search:
     """The descents, which go on from where they were with each new emulator.
 
     Attributes:
-        u: (k, size) where they are. The first began at the retrieval's mode.
+        u: (k, size) where they are.
     """
 
     def __init__(self, training: Training, rng: np.random.Generator) -> None:
@@ -67,11 +69,12 @@ class Search:
         """Descend, and call the model for at most so many descents that wait. Returns whether any did."""
         places, waiting, misfits = _descend(model, model.places(self.u), self._least_misfit(model))
         self.u = model.inside(model.profile(places).u)
-        kept = model.distinct(places, np.argsort(misfits), _SAME)
-        rows = kept[(waiting & ~np.isnan(model.emulated.cost(self.u)))[kept]]
-        rows = model.distinct(places, rows[np.argsort(np.vecdot(places, places)[rows])], _NEAR, most)
+        kept, costs = model.distinct(places, np.argsort(misfits), _SAME), model.emulated.cost(self.u)
+        best, radii = kept[np.nan_to_num(costs[kept], nan=np.inf).argmin()], np.vecdot(places, places)
+        rows = kept[(waiting & ~np.isnan(costs) & (radii < radii[best] + _NEGLIGIBLE_COST))[kept]]
+        rows = model.distinct(places, rows[np.argsort(radii[rows])], _NEAR, most)
         if len(rows):
-            kept = np.r_[kept[0], np.setdiff1d(kept[1:], rows[self._call(rows)])]
+            kept = np.union1d(best, np.setdiff1d(kept, rows[self._call(rows)]))
         self.u, self._distances, self._idle = self.u[kept], self._distances[kept], self._idle[kept]
         return len(rows) > 0
 
