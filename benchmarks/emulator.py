@@ -5,7 +5,8 @@ say *further*; those of a batch are for each sounding, after its shared ones. Th
 the unknowns, of a mean in true sds or of the log of an sd. The truth is exact, or from direct sampling for the
 satellite, the sounder and the batches. In the zoos and the published problems a run is *silently wrong* by the rule
 of that set's own benchmark. Those of the second zoo and the published problems end at a budget of 5,000 calls,
-which most runs that refuse the emulator use up. No threshold of the emulator was chosen on these second-zoo fits.
+which most runs that refuse the emulator use up; beyond it they are the direct sampling of the tables above.
+No threshold of the emulator was chosen on these second-zoo fits.
 """
 
 import dataclasses
@@ -24,7 +25,7 @@ from tests.posterior.animals import animal
 from tests.posterior.field_zoo import field_fit
 from tests.shared import shared_problem
 
-SEEDS, BUDGET = 3, 5000
+SEEDS, MORE_SEEDS, BUDGET = 3, 10, 5000
 infer = partial(iv.infer, progress=False)
 
 
@@ -75,7 +76,7 @@ def first_zoo(count=96):
     return against_truth("first zoo, further", cases, further=True, limit=0.35)
 
 
-def second_zoo(stop=50_063, start=50_000):
+def second_zoo(stop=100_210, start=100_000):
     outcomes = []
     for seed in range(start, stop):
         fit = field_fit(seed)
@@ -98,8 +99,8 @@ def published():
 def table():
     for name in ("square", "banana", "ring"):
         yield against_truth(name, [small(name)] * SEEDS)
-    yield against_truth("satellite CO2", [directly(*co2.satellite())] * SEEDS)
-    yield against_truth("radiometer", [radiometer()] * SEEDS)
+    yield against_truth("satellite CO2", [directly(*co2.satellite())] * MORE_SEEDS)
+    yield against_truth("radiometer", [radiometer()] * MORE_SEEDS)
     yield against_truth("radiometer, `jacobian=True`", [radiometer(jacobian=True)] * SEEDS)
     yield against_truth("infrared sounder, 32 unknowns", [directly(sounder(), y) for y in simulated(sounder(), 2)])
     work, ground = absorption(4, 64), radiometer()[0].replace(derived={})

@@ -12,15 +12,17 @@ from .training_set import TrainingSet
 
 # The share of the linear model's squared residual that a warp must remove to be worth a trial.
 _LEAST_GAIN = 0.7
-# A steeper warp would squeeze one side of the prior into a point.
-_STEEPEST = 2.0
+# A warp is fitted freely and with caution. The first counts only if it leaves less than this share of the second's.
+_FAR_BETTER = 0.1
+# The steepest rate in those two cases. A steep warp squeezes one side of the prior, and guesses wildly on the other.
+_STEEPEST = 2.0, 1.0
+# How hard the rates are shrunk in each. A warp that chases a residual bends unknowns that are linear: from 20 to 100,
+# the error of a radiometer's emulator is halved.
+_SHRINKAGE = 1.0, 40.0
 # Far outside the prior, the exponential is held at e to this power, so that nothing overflows.
 _LARGEST_EXPONENT = 30.0
 # Calls with more slack than this count for less.
 _FAR = 300.0
-# The residuals are not noise, and a warp that chases them bends unknowns that are linear. So the rates are shrunk this
-# many times as hard. Anything from 20 to 100 halves the error of a radiometer's emulator.
-_SHRINKAGE = 40.0
 _ITERATIONS = 12
 
 
@@ -62,7 +64,14 @@ def no_warp(size: int) -> Warp:
 
 
 def fit_warp(known: TrainingSet, least_gain: float = _LEAST_GAIN) -> Warp:
-    """The rates by ridge-regularised Gauss-Newton, or no warp if that gains too little.
+    """The warp for some calls, or none if that gains too little."""
+    free, cautious = (_fitted_warp(known, *each) for each in zip(_STEEPEST, _SHRINKAGE, strict=True))
+    warp, left = free if free[1] < _FAR_BETTER * cautious[1] else cautious
+    return warp if left < 1 - least_gain else no_warp(len(warp.rates))
+
+
+def _fitted_warp(known: TrainingSet, steepest: float, shrinkage: float) -> tuple[Warp, float]:
+    """The rates by ridge-regularised Gauss-Newton, and the share of the squared residual that they leave.
 
     Unknowns that the prior correlates, such as neighbouring levels, are expected to have similar rates.
     """
@@ -88,12 +97,11 @@ def fit_warp(known: TrainingSet, least_gain: float = _LEAST_GAIN) -> Warp:
         )
         pull = weights @ (by_rate * (residuals.values @ origin.T))
         pull += slope_weights @ (slopes_by_rate * np.vecdot(residuals.slopes, origin))
-        prior = _SHRINKAGE * ridge * (loss(residuals) / len(points) + 1e-12)
+        prior = shrinkage * ridge * (loss(residuals) / len(points) + 1e-12)
         step = damping * np.linalg.solve(curvature + prior, pull - prior @ warp.rates)
-        trial = Warp((warp.rates + step).clip(-_STEEPEST, _STEEPEST))
+        trial = Warp((warp.rates + step).clip(-steepest, steepest))
         if loss(tried := trial.residuals(known)) < loss(residuals):
             warp, residuals = trial, tried
         else:
             damping /= 3
-    gained = weights @ (residuals.values**2).sum(axis=1) < (1 - least_gain) * weights @ squares
-    return warp if gained else no_warp(size)
+    return warp, float(weights @ (residuals.values**2).sum(axis=1) / (weights @ squares + 1e-300))

@@ -59,3 +59,20 @@ def test_a_saturated_infrared_sounder():
 def test_a_part_of_the_first_zoo():
     results = [certified(expensive(case.problem), case.y, case.mean, case.sd) for case in map(animal, range(30, 38))]
     assert np.median([result.calls - result.gaussian.calls for result in results]) <= 80
+
+
+@pytest.mark.parametrize("seed", [107, 130], ids=["a product", "a kink that the retrieval never crosses"])
+def test_directions_that_the_retrieval_does_not_show(seed):
+    case = animal(seed)
+    assert certified(expensive(case.problem), case.y, case.mean, case.sd, seed=seed).calls < 400
+
+
+def test_a_linear_model_with_a_vague_lognormal_prior():
+    rng = np.random.default_rng(0)
+    matrix = rng.random((10, 4)) ** 3
+    model = iv.Model(lambda x: x @ matrix.T, vectorized=True)
+    problem = iv.Problem(model, iv.LogNormal(np.ones(4), log_sd=2), iv.GaussianNoise(sd=0.1))
+    y = simulated(problem, 1)[0]
+    direct = iv.infer(problem, y, progress=False)
+    result = certified(expensive(problem), y, direct.working.mean, direct.working.sd)
+    assert result.calls - result.gaussian.calls <= 60
