@@ -22,6 +22,8 @@ _MOST_EXCESS = 1.0
 _SAME_END = 0.5
 # The first calls go to so many ends, those at which the emulator is least linear. All together are at most the second.
 _FIRST_CALLS, _MOST_CALLS = 8, 48
+# So many profiles are followed, those that are least linear so many of the mode's sds out.
+_MOST_PROFILES, _REACH = 64, 3.3
 # An end needs no call if the error to expect there is less than this, in noise sds.
 _SMALL_ERROR = 0.3
 # A point is held on its hyperplane to within this, in the mode's sds.
@@ -36,11 +38,12 @@ def reaches_true_tails(emulated: Target, mode: Gaussians, call: Callable[[Array]
         mode: Its heaviest.
         call: Gives the true outputs at u.
     """
-    ends, directions = _profile_ends(emulated, mode)
+    centre = emulated.linearise(mode.centres)
+    ends, directions = _profile_ends(emulated, mode, _bent_directions(emulated, mode, centre))
     if not len(ends):
         return True
-    points, centre = emulated.linearise(ends), emulated.linearise(mode.centres)
-    bends = _lengths(emulated, points, centre.outputs + (ends - mode.centres) @ centre.jacobian[0])
+    points = emulated.linearise(ends)
+    bends = _bends(emulated, centre, ends, points.outputs)
     order, error_share, excess = _distinct(ends - mode.centres, np.argsort(-bends)), 1.0, np.empty(0)
     for part in np.split(order, [_FIRST_CALLS]):
         if not len(rows := part[error_share * bends[part] > _SMALL_ERROR]):
@@ -49,13 +52,26 @@ def reaches_true_tails(emulated: Target, mode: Gaussians, call: Callable[[Array]
         outputs = call(emulated.scores.to_u(some.v))
         true = some._replace(outputs=outputs, cost=emulated.cost(some.v, outputs))
         excess = np.r_[excess, _least_cost(emulated, some, held) - _least_cost(emulated, true, held)]
-        error_share = np.nanmax(_lengths(emulated, some, outputs) / bends[rows], initial=0.0)
+        error_share = np.nanmax(_distances(emulated, some.outputs, outputs) / bends[rows], initial=0.0)
     return not (excess / 2 > _MOST_EXCESS).any()
 
 
-def _lengths(target: Target, points: Points, outputs: Array) -> Array:
-    """(k,) how far other outputs lie from those of the points, in noise sds."""
-    return np.linalg.norm(target.whiten(points.outputs, (outputs - points.outputs)[:, None])[1][:, 0], axis=1)
+def _distances(target: Target, outputs: Array, others: Array) -> Array:
+    """(k,) between two sets of outputs, in noise sds."""
+    return np.linalg.norm(target.whiten(outputs, (others - outputs)[:, None])[1][:, 0], axis=1)
+
+
+def _bends(target: Target, centre: Points, v: Array, outputs: Array) -> Array:
+    """(k,) how far the outputs at v depart from the model that is linear about a centre."""
+    return _distances(target, outputs, centre.outputs + (v - centre.v) @ centre.jacobian[0])
+
+
+def _bent_directions(target: Target, mode: Gaussians, centre: Points) -> Array:
+    """(k, size) unit vectors, up or down one unknown, along which the emulator is least linear."""
+    (root,), directions = mode.roots, np.vstack([np.eye(target.size), -np.eye(target.size)])
+    tangents = directions @ (root.T @ root / np.linalg.norm(root, axis=0)[:, None])
+    v = target.inside(mode.centres + _REACH * tangents)
+    return directions[np.argsort(-_bends(target, centre, v, target.evaluate(v)[0]))[:_MOST_PROFILES]]
 
 
 def _distinct(moves: Array, rows: Array) -> Array:
@@ -67,10 +83,10 @@ def _distinct(moves: Array, rows: Array) -> Array:
     return kept
 
 
-def _profile_ends(target: Target, mode: Gaussians) -> tuple[Array, Array]:
+def _profile_ends(target: Target, mode: Gaussians, along: Array) -> tuple[Array, Array]:
     """v (k, size) where the profiles that are not Gaussian end, and their directions."""
     ends, directions = [], []
-    for profile in follow_profiles(target, mode, np.vstack([np.eye(target.size), -np.eye(target.size)])):
+    for profile in follow_profiles(target, mode, along):
         if profile is not None and len(profile.v):
             beyond = profile.masses[::-1].cumsum()[::-1] / (0.5 + profile.masses.sum())
             ends.append(profile.v[np.count_nonzero(beyond[:-1] > _BEYOND)])
