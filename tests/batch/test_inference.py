@@ -78,6 +78,32 @@ def test_all_soundings_with_an_isolated_second_mode_are_flagged(expensive):
     assert error_of(batch.x[:, 0].values, batch.x_sd[:, 0].values, mean, sd) < 0.2
 
 
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+def test_soundings_with_their_own_covariances_are_checked_together(backend):
+    pytest.importorskip(backend)
+    rng = np.random.default_rng(0)
+    matrix, roots = rng.standard_normal((3, 2)), 50 * (np.eye(2) + 0.1 * rng.standard_normal((40, 2, 2)))
+    # One is far narrower than the others, and one holds an unknown fixed.
+    roots[3], roots[4, 1] = roots[3] / 100, 0
+    model = iv.Model(lambda x: x @ matrix.T, backend=backend, vectorized=backend == "numpy", expensive=False)
+    problem = iv.Problem(model, iv.Gaussian(np.zeros(2), sd=1), iv.GaussianNoise(sd=30))
+    ys, covs = 60 * rng.standard_normal((40, 3)), roots @ roots.mT
+    batch = iv.infer_many(problem, ys, prior_cov=covs, workers=0)
+    gains = covs @ matrix.T @ np.linalg.inv(matrix @ covs @ matrix.T + 900 * np.eye(3))
+    assert batch.gaussian_ok.all() and np.median(batch.calls) < 50 < batch.calls[3]
+    assert batch.x.values == approx(np.matvec(gains, ys), abs=0.02)
+    assert batch.x_sd.values == approx(np.sqrt((covs - gains @ matrix @ covs).diagonal(0, 1, 2)), rel=0.02)
+
+
+def test_a_second_mode_is_weighed_by_each_soundings_own_prior():
+    sds, means = np.linspace(1.5, 3, 12), np.linspace(0.3, 1, 12)
+    problem = iv.Problem(iv.Model(np.square, vectorized=True), iv.Gaussian(0, sd=0.01), iv.GaussianNoise(sd=0.05))
+    batch = iv.infer_many(problem, np.full(12, 4.0), prior_mean=means, prior_cov=sds**2, workers=0, progress=False)
+    # The modes are at ±2, with the odds exp(4 mean / sd²).
+    assert batch.reliable.all() and not batch.gaussian_ok.any()
+    assert batch.x.values[:, 0] == approx(2 * np.tanh(2 * means / sds**2), abs=0.2)
+
+
 @pytest.mark.parametrize("expensive", [False, True])
 def test_either_of_two_swapped_modes_is_flagged(expensive):
     def roots(x):

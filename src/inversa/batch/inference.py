@@ -20,6 +20,7 @@ from ..posterior.result import Posterior
 from ..posterior.shared_search import find_rivals
 from ..posterior.thresholds import DEFAULT_BUDGET
 from ..problem.likelihood import Measurements
+from ..problem.own_covariance import unstacked
 from ..solver.derivative_check import generic_move
 from ..solver.gauss_newton import Settings
 from ..solver.objective import Objective
@@ -61,7 +62,8 @@ class InferenceJob(Job):
         most = MOST_CALLS + 2 * Settings().max_iterations * (problem.unknowns.size + 3)
         step = soundings_per_step(problem, self.channels.size) if (options["max_calls"] or np.inf) > most else 1
         self.most_in_threads = np.inf
-        self._pilot = pilot = run_pilot(self, run, step, shared=options["method"] == "auto" and problem.stated is None)
+        self._pilot = pilot = run_pilot(self, run, step, shared=options["method"] == "auto")
+        self._own_covariances = list(run.soundings.read(0, 1).named("prior_cov"))
         self.attrs = {"expensive": int(pilot.expensive), "shared_calls": pilot.calls}
         if pilot.expensive or pilot.ambiguities is None:
             self.most_in_threads = _SAMPLED_IN_THREADS
@@ -86,7 +88,12 @@ class InferenceJob(Job):
         modes, moves, notes = point.u.copy(), generic_move(solution.cov_root), dict[int, str]()
         for i in np.flatnonzero(~check.passed).tolist():
             one = slice(i, i + 1)
-            own = self._answer_one(data.take(one), starts[one], seeds[one], rivals[i], int(columns["calls"][i]))
+            job, alone = self, data.take(one)
+            if alone.roots is not None:
+                job = self.with_problem(unstacked(self.problem, self._own_covariances, alone.roots[0]))
+            own = job._answer_one(
+                alone._replace(roots=None), starts[one], seeds[one], rivals[i], int(columns["calls"][i])
+            )
             _put(columns, one, self.blank(1, Status.PENDING).columns | own.columns)
             errors.pop(i, None)
             errors.update((i, error) for error in own.errors.values())
@@ -101,6 +108,7 @@ class InferenceJob(Job):
         assert self._pilot.ambiguities
         rivals = find_rivals(objective, solution, self._pilot.ambiguities)
         alone = (solution.status == Status.CONVERGED) & np.isnan(rivals).all(axis=(1, 2))
+        alone &= self._pilot.ambiguities.cover(objective)
         return check_gaussians(objective, estimate, seeds, np.flatnonzero(alone)), rivals
 
     def _answer_one(

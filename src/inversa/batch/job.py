@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -137,19 +137,20 @@ class Job(ABC):
         alone = np.ones(chunk.size, bool)
         for problem, stacked, roots in stacked_priors(self.problem, given) if self.step > 1 else ():
             part, alone[stacked] = chunk.take(stacked), False
-            yield self._with_problem(problem), stacked, part._replace(values=part.values | {ROOTS: roots})
+            yield self.with_problem(problem), stacked, part._replace(values=part.values | {ROOTS: roots})
         groups: dict[bytes, list[int]] = {}
         for i in np.flatnonzero(alone).tolist():
             groups.setdefault(b"".join(cov.tobytes() for cov in row_of(given, i).values()), []).append(i)
         for places in groups.values():
             try:
-                job = self._with_problem(with_covariances(self.problem, row_of(given, places[0])))
+                job = self.with_problem(with_covariances(self.problem, row_of(given, places[0])))
             except InputError as error:
                 faults.update(dict.fromkeys(places, str(error)))
             else:
                 yield job, np.array(places), chunk.take(np.array(places))
 
-    def _with_problem(self, problem: Problem) -> "Job":
+    def with_problem(self, problem: Problem) -> Self:
+        """A copy for soundings with another prior."""
         job = copy.copy(self)
         job.problem = problem
         return job

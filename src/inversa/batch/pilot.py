@@ -12,6 +12,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..emulator.training_set import TrainingSet
+from ..errors import InputError
 from ..gaussian.from_solver import retrieval_of
 from ..linalg.reproducible import reproducible
 from ..model.agreement import same_answers
@@ -21,7 +22,9 @@ from ..posterior.emulation.examination import MOST_UNKNOWNS, can_emulate
 from ..posterior.emulation.shared import InputScales, SharedEmulator, first_calls, train_shared
 from ..posterior.prior_region import PriorRegion
 from ..posterior.shared_search import Ambiguities, find_ambiguities, spread_states
+from ..problem.binding import row_of
 from ..problem.chunk import Chunk, Prepared, prepare
+from ..problem.own_covariance import with_covariances
 from ..solver.objective import Objective
 from ..solver.solve import solve
 from ..solver.status import Status
@@ -39,6 +42,8 @@ _SEARCHED, _EMULATED = 32, 256
 # The search retrieves from a state for every two soundings, within these limits. The lower one is divided by the calls
 # of a Jacobian, and is four times as high for a model that takes many states at once.
 _LEAST_STATES, _MOST_STATES = 4096, 4096
+# Where soundings have their own prior covariances, it takes one that is wider than this share of them.
+_WIDE_PRIOR = 0.75
 # With more states than this for each sounding, each might as well search for itself.
 _STATES_EACH = 64
 # About what a retrieval takes, in Jacobians.
@@ -84,6 +89,8 @@ def run_pilot(job: Job, run: "Run", capacity: int, *, shared: bool) -> Pilot:
         return Pilot(expensive, calls=steps.calls)
     # What is shared may take half as much as `max_calls` allows all the soundings.
     allowed = count * budget / 2
+    if expensive and job.problem.stated:
+        return Pilot(True, calls=steps.calls)
     if expensive:
         emulator = steps.train_emulator(allowed) if allowed >= 2 * _LEAST_CALLS + _JACOBIANS * size else None
         return Pilot(True, steps.search_emulator(emulator) if emulator else None, emulator, steps.calls)
@@ -143,20 +150,27 @@ class _Steps:
 
     def search(self, count: int, capacity: int) -> Ambiguities | None:
         """The search with the model itself, from so many states."""
+        rows, problem = spread(np.arange(self._run.soundings.count), _SEARCHED), self._job.problem
+        try:
+            covariances = self._wide_covariances(rows)
+            space = with_covariances(problem, covariances).space if covariances else problem.space
+        except InputError:
+            return None
 
         def work() -> dict[str, Any]:
-            rows = spread(np.arange(self._run.soundings.count), _SEARCHED)
-            space = self._job.problem.space
-            states = spread_states(space, PriorRegion.of(space, space.centre), self._rng, count)
-            parts = np.array_split(states, len(rows))
-            found = self._map(_search, rows, lambda some: ([parts[i] for i in rows.searchsorted(some)], capacity))
+            parts = np.array_split(
+                spread_states(space, PriorRegion.of(space, space.centre), self._rng, count), len(rows)
+            )
+            found = self._map(
+                _search, rows, lambda some: ([parts[i] for i in rows.searchsorted(some)], capacity, covariances)
+            )
             tried = sum(value[1] for _, value in found)
-            both = np.vstack([np.empty((0, 2 * space.size)), *(np.hstack(v[0]) for _, v in found)])
+            both = np.vstack([np.empty((0, 2 * space.size)), *(v[0] for _, v in found)])
             # In an order that the workers have no part in.
             return {"found": np.unique(both, axis=0)} if tried > count / 4 else {}
 
         result = self.once("search", work)
-        return Ambiguities(*np.split(result["found"], 2, axis=1)) if result else None
+        return Ambiguities(space, *np.split(result["found"], 2, axis=1)) if result else None
 
     def train_emulator(self, allowed: float) -> SharedEmulator | None:
         """Retrieve a typical sounding, and then call the model all over the prior."""
@@ -207,7 +221,16 @@ class _Steps:
             objective = Objective(problem, many, EmulatedModel(own, shared.given(one.inputs)))
             with np.errstate(all="ignore"):
                 found.append(find_ambiguities(objective, starts[[row] * len(part)], part, len(part))[0])
-        return Ambiguities(*map(np.vstack, zip(*found, strict=True)))
+        return Ambiguities(own.space, *np.split(np.vstack(found), 2, axis=1))
+
+    def _wide_covariances(self, rows: Array) -> dict[str, Array]:
+        """The `prior_cov` of one of these soundings that is wider than most, if they have their own."""
+        if not self._job.problem.stated:
+            return {}
+        each = [row_of(self._run.chunk(rows[i : i + 1]).named("prior_cov"), 0) for i in range(len(rows))]
+        with np.errstate(all="ignore"):
+            volumes = np.array([sum(np.log(cov.diagonal()).sum() for cov in own.values()) for own in each])
+        return each[np.argsort(volumes)[int(_WIDE_PRIOR * np.count_nonzero(volumes < np.inf))]]
 
     def _usable_soundings(self) -> tuple[Array, Prepared]:
         """The numbers of usable soundings from all over the batch, and those soundings."""
@@ -264,14 +287,16 @@ def _is_slow(job: Job, chunk: Chunk) -> tuple[int, bool | None]:
     return _guarded(job, chunk, work)
 
 
-def _search(job: Job, chunk: Chunk, parts: list[Array], capacity: int) -> tuple[int, Any]:
-    def work(objective: Objective, prepared: Prepared) -> tuple[Ambiguities, int]:
+def _search(
+    job: Job, chunk: Chunk, parts: list[Array], capacity: int, covariances: dict[str, Array]
+) -> tuple[int, Any]:
+    def work(objective: Objective, prepared: Prepared) -> tuple[Array, int]:
         own = [parts[row] for row in prepared.rows]
         members = np.arange(len(own)).repeat([len(part) for part in own])
         data = prepared.data.take(members)._replace(y=prepared.data.y[members])
         return find_ambiguities(objective.with_data(data), prepared.starts[members], np.vstack(own), capacity)
 
-    return _guarded(job, chunk, work)
+    return _guarded(job.with_problem(with_covariances(job.problem, covariances)) if covariances else job, chunk, work)
 
 
 def _first_calls(job: Job, chunk: Chunk, scales: InputScales) -> tuple[int, Any]:

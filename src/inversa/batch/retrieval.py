@@ -46,10 +46,7 @@ class RetrievalJob(Job):
         self.least = min(self.step, 64) if problem.forward.backend == "jax" else 1
 
     def answer(self, data: Measurements, starts: Array) -> Answer:
-        objective = self.objective(data)
-        if self.problem.stated is None:
-            # A compiled step holds its prior, so soundings with their own would each compile one.
-            objective = objective.compiled(self.step)
+        objective = self.objective(data).compiled(self.step)
         with reproducible():
             solution = solve(objective, starts, Settings(**self.options))
             point = with_kept(objective, solution.point, self.keep)

@@ -31,16 +31,26 @@ _BEYOND = 16.0
 _MATTERS = 0.01
 # Rough descents to one minimum end within this of each other in cost.
 _DISTINCT = 1.0
+# The search serves priors whose sds are within these multiples of its own. Half of its states are twice as wide.
+_LIKE_PRIOR = 0.25, 1.5
 
 
 class Ambiguities(NamedTuple):
     """States (j, size) that a retrieval of their own prediction missed, and the modes (j, size) that it found.
 
-    Both are in u about the problem's own prior mean.
+    Both are u of the space that was searched, about its own prior mean.
     """
 
+    space: WhitenedSpace
     states: Array
     modes: Array
+
+    def cover(self, objective: Objective) -> Array:
+        """(k,) whether the prior that was searched stands for that of each sounding, which may have its own."""
+        roots = objective.data.roots
+        ratios = (objective.space.scale[None] if roots is None else np.linalg.norm(roots, axis=2)) / self.space.scale
+        alike = ((ratios > _LIKE_PRIOR[0]) & (ratios < _LIKE_PRIOR[1])).all(axis=1)
+        return alike & (objective.space.size <= self.space.size)
 
 
 def spread_states(space: WhitenedSpace, region: PriorRegion, rng: np.random.Generator, count: int) -> Array:
@@ -51,8 +61,8 @@ def spread_states(space: WhitenedSpace, region: PriorRegion, rng: np.random.Gene
     return states
 
 
-def find_ambiguities(objective: Objective, starts: Array, states: Array, capacity: int) -> tuple[Ambiguities, int]:
-    """Retrieve the predictions at some states. Also gives the number of states that had one.
+def find_ambiguities(objective: Objective, starts: Array, states: Array, capacity: int) -> tuple[Array, int]:
+    """Retrieve the predictions at some states. Gives `Ambiguities` side by side, and the number of states that had one.
 
     Args:
         objective: Has the inputs, gaps, noise and prior mean for each state. Its measurements are not used.
@@ -63,14 +73,14 @@ def find_ambiguities(objective: Objective, starts: Array, states: Array, capacit
     states = objective.space.nearest_inside(states, objective.data.offset)
     predictions = objective.outputs(states)[:, : objective.likelihood.size]
     if not len(rows := np.flatnonzero(np.isfinite(predictions).all(axis=1))):
-        return Ambiguities(states[:0], states[:0]), 0
+        return np.hstack([states, states])[:0], 0
     data, states = objective.data._replace(y=predictions).take(rows), states[rows]
     simulated = objective.with_data(data)
     cost = simulated.cost_of(states, predictions[rows]) if simulated.likelihood.gaussian else simulated.cost(states)
     found = solve(simulated.compiled(capacity), starts[rows], _ROUGH, verified=False)
     missed = _beyond(_squared_distances(simulated, found, states), cost - found.point.cost)
-    shift = _shift(simulated)
-    return Ambiguities((states + shift)[missed], (found.point.u + shift)[missed]), len(rows)
+    ends = [simulated.space.coordinates(simulated.working(u)) for u in (states, found.point.u)]
+    return np.hstack(ends)[missed], len(rows)
 
 
 def find_rivals(objective: Objective, solution: Solution, known: Ambiguities, slack: float = 0.0) -> Array:
@@ -87,11 +97,11 @@ def find_rivals(objective: Objective, solution: Solution, known: Ambiguities, sl
     if not (count and len(rows := np.flatnonzero(np.isfinite(solution.point.cost + modes.sum(axis=1))))):
         return rivals
     objective, solution = objective.take(rows), solution.take(rows)
-    shift, mode = _shift(objective), solution.point
+    space, offset, mode = objective.space, objective.data.offset, solution.point
     log_mass = -(mode.cost + solution.cov_root.log_precision()) / 2
     ends, far_costs = np.empty((len(rows), count, modes.shape[1])), np.empty((len(rows), count))
-    for i, start in enumerate(_starts(known, mode.u + shift, count)):
-        u = objective.space.nearest_inside(start - shift, objective.data.offset)
+    for i, start in enumerate(_starts(known, known.space.coordinates(objective.working(mode.u)), count)):
+        u = space.nearest_inside(space.coordinates(known.space.working(start), offset), offset)
         for steps in _STAGES:
             end = solve(objective, u, _ROUGH._replace(max_iterations=steps), verified=False)
             point, u = end.point, end.point.u
@@ -119,12 +129,6 @@ def _starts(known: Ambiguities, modes: Array, count: int) -> Iterator[Array]:
         demerits += np.linalg.norm(ways - ways[rows, chosen, None], axis=2) < _ALIKE
         demerits[rows, chosen] = np.inf
         yield far[nearest[rows, chosen]]
-
-
-def _shift(objective: Objective) -> Array | float:
-    """What to add to u about each sounding's own prior mean, to have it about the problem's."""
-    offset = objective.data.offset
-    return 0.0 if offset is None else objective.space.coordinates(offset)
 
 
 def _squared_distances(objective: Objective, solution: Solution, u: Array) -> Array:

@@ -1,7 +1,7 @@
 """A problem with other prior covariances, for the soundings of a batch that each have their own."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from ..arrays import Array
 from ..data import Axis, Labelled, labelled
 from ..errors import InputError
 from ..linalg.cholesky import inverse_root
+from ..linalg.roots import Root, root_of
 from .arguments import Placing
 from .chunk import span_of
 from .priors import Gaussian, LogNormal
@@ -100,12 +101,27 @@ def with_covariances(problem: Problem, covariances: Mapping[str, Array], *, own:
 
     With `own`, they belong to some soundings of a batch, so nothing that holds them is worth compiling.
     """
+    roots = {}
+    for name, cov in covariances.items():
+        what = f"`prior_cov`[{name!r}]" if name and len(problem.state.blocks) > 1 else "`prior_cov`"
+        roots[name] = prior_covariance_root(cov, what, None, len(cov))
+    return _with_roots(problem, roots, own)
+
+
+def unstacked(problem: Problem, names: Iterable[str], root: Array) -> Problem:
+    """The problem of one sounding with this of `Measurements.roots`, which came from covariances with these names."""
+    roots = {}
+    for name in names:
+        own = root[(span := span_of(problem, name)), span]
+        roots[name] = root_of(own if np.tril(own, -1).any() else own.diagonal())
+    return _with_roots(problem, roots, True)
+
+
+def _with_roots(problem: Problem, roots: Mapping[str, Root], own: bool) -> Problem:
     space, n = problem.space, problem.state.size
     whitenings = {rows.start: whitening for whitening, rows, _ in space.parts()}
-    for name, cov in covariances.items():
+    for name, root in roots.items():
         span = span_of(problem, name)
-        what = f"`prior_cov`[{name!r}]" if name and len(problem.state.blocks) > 1 else "`prior_cov`"
-        root = prior_covariance_root(cov, what, None, len(cov))
         whitenings = {start: each for start, each in whitenings.items() if not span.start <= start < span.stop}
         whitenings[span.start] = gaussian_whitening(space.offset[span], root, space.lower[span], space.upper[span])
     coordinates = sum(len(whitening.centre) for start, whitening in whitenings.items() if start < n)

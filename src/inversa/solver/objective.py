@@ -76,9 +76,10 @@ class Objective:
     def compiled(self, capacity: int) -> "Objective":
         """A copy whose step is compiled with a JAX model, where that can be done. It pays for many soundings.
 
-        Objectives of up to `capacity` soundings share one compilation.
+        Objectives of up to `capacity` soundings share one compilation. A step holds its prior, so soundings with
+        their own get none.
         """
-        if not self.evaluator.compiled:
+        if not self.evaluator.compiled or self.problem.stated:
             return self
         from .compiled_step import CompiledLinearisation, compile_step
 
