@@ -95,12 +95,14 @@ def test_soundings_with_their_own_covariances_are_checked_together(backend):
     assert batch.x_sd.values == approx(np.sqrt((covs - gains @ matrix @ covs).diagonal(0, 1, 2)), rel=0.02)
 
 
-def test_a_second_mode_is_weighed_by_each_soundings_own_prior():
+@pytest.mark.parametrize("expensive", [False, True])
+def test_a_second_mode_is_weighed_by_each_soundings_own_prior(expensive):
     sds, means = np.linspace(1.5, 3, 12), np.linspace(0.3, 1, 12)
-    problem = iv.Problem(iv.Model(np.square, vectorized=True), iv.Gaussian(0, sd=0.01), iv.GaussianNoise(sd=0.05))
+    model = iv.Model(np.square, vectorized=True, expensive=expensive)
+    problem = iv.Problem(model, iv.Gaussian(0, sd=0.01), iv.GaussianNoise(sd=0.05))
     batch = iv.infer_many(problem, np.full(12, 4.0), prior_mean=means, prior_cov=sds**2, workers=0, progress=False)
     # The modes are at ±2, with the odds exp(4 mean / sd²).
-    assert batch.reliable.all() and not batch.gaussian_ok.any()
+    assert batch.reliable.all() and not batch.gaussian_ok.any() and (batch.calls.max() < 45 or not expensive)
     assert batch.x.values[:, 0] == approx(2 * np.tanh(2 * means / sds**2), abs=0.2)
 
 

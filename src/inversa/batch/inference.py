@@ -156,7 +156,7 @@ class InferenceJob(Job):
         emulated = pilot.expensive and can_emulate(gaussian)
         # If the budget ends here, the examination says so.
         with suppress(BudgetExhausted):
-            if emulated and pilot.emulator and pilot.ambiguities:
+            if emulated and pilot.emulator and pilot.ambiguities and pilot.ambiguities.cover(objective)[0]:
                 shared = SharedExamination(objective, solution, gaussian, pilot.emulator, pilot.ambiguities)
                 rivals = shared.rivals
                 if certified := shared.certify(self.options["ess"], seed):

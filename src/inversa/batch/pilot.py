@@ -85,12 +85,10 @@ def run_pilot(job: Job, run: "Run", capacity: int, *, shared: bool) -> Pilot:
     if expensive is None:
         expensive = bool(budget < _DIRECT_CALLS) or steps.is_slow()
     size = job.problem.unknowns.size
-    if not shared or count < _LEAST_SOUNDINGS or size > MOST_UNKNOWNS:
+    if not shared or count < _LEAST_SOUNDINGS or size > MOST_UNKNOWNS or not steps.choose_prior():
         return Pilot(expensive, calls=steps.calls)
     # What is shared may take half as much as `max_calls` allows all the soundings.
     allowed = count * budget / 2
-    if expensive and job.problem.stated:
-        return Pilot(True, calls=steps.calls)
     if expensive:
         emulator = steps.train_emulator(allowed) if allowed >= 2 * _LEAST_CALLS + _JACOBIANS * size else None
         return Pilot(True, steps.search_emulator(emulator) if emulator else None, emulator, steps.calls)
@@ -111,6 +109,7 @@ class _Steps:
     def __init__(self, job: Job, run: "Run") -> None:
         self._job, self._run, self._saved = job, run, dict(run.saved)
         self._rng = np.random.default_rng(job.options["seed"])
+        self._problem, self._covariances = job.problem, dict[str, Array]()
         self.calls = 0
         if not (run.confirmed or self._is_of_this_model()):
             self._saved = {}
@@ -148,21 +147,31 @@ class _Steps:
 
         return bool(self.once("timing", work).get("expensive", False))
 
+    def choose_prior(self) -> bool:
+        """Where soundings have their own `prior_cov`, take one that is wider than most. Returns whether it is valid."""
+        if not self._problem.stated:
+            return True
+        rows = spread(np.arange(self._run.soundings.count), _SEARCHED)
+        each = [row_of(self._run.chunk(rows[i : i + 1]).named("prior_cov"), 0) for i in range(len(rows))]
+        with np.errstate(all="ignore"):
+            volumes = np.array([sum(np.log(cov.diagonal()).sum() for cov in own.values()) for own in each])
+        self._covariances = each[np.argsort(volumes)[int(_WIDE_PRIOR * np.count_nonzero(volumes < np.inf))]]
+        try:
+            self._problem = with_covariances(self._problem, self._covariances)
+        except InputError:
+            return False
+        return True
+
     def search(self, count: int, capacity: int) -> Ambiguities | None:
         """The search with the model itself, from so many states."""
-        rows, problem = spread(np.arange(self._run.soundings.count), _SEARCHED), self._job.problem
-        try:
-            covariances = self._wide_covariances(rows)
-            space = with_covariances(problem, covariances).space if covariances else problem.space
-        except InputError:
-            return None
+        rows, space = spread(np.arange(self._run.soundings.count), _SEARCHED), self._problem.space
 
         def work() -> dict[str, Any]:
             parts = np.array_split(
                 spread_states(space, PriorRegion.of(space, space.centre), self._rng, count), len(rows)
             )
             found = self._map(
-                _search, rows, lambda some: ([parts[i] for i in rows.searchsorted(some)], capacity, covariances)
+                _search, rows, lambda some: ([parts[i] for i in rows.searchsorted(some)], capacity, self._covariances)
             )
             tried = sum(value[1] for _, value in found)
             both = np.vstack([np.empty((0, 2 * space.size)), *(v[0] for _, v in found)])
@@ -183,14 +192,14 @@ class _Steps:
         scales = InputScales.of(data.inputs, typical)
 
         def retrieval() -> dict[str, Any]:
-            found = self._map(_first_calls, rows[typical : typical + 1], lambda _: (scales,))
+            found = self._map(_first_calls, rows[typical : typical + 1], lambda _: (scales, self._covariances))
             return found[0][1] if found else {}
 
         first = self.once("retrieval", retrieval)
         if not first:
             return None
         units = {name: first[name] for name in _UNITS}
-        coordinates = Coordinates(self._job.problem.space, region=PriorRegion(*first["region"]), **units)
+        coordinates = Coordinates(self._problem.space, region=PriorRegion(*first["region"]), **units)
         known, rounds = TrainingSet(*(first[name] for name in TrainingSet._fields)), iter(range(_MOST_CALLS))
 
         def call(which: Array, z: Array) -> tuple[Array, Array, Array]:
@@ -210,7 +219,7 @@ class _Steps:
     def search_emulator(self, shared: SharedEmulator) -> Ambiguities:
         """The search with the emulator in the model's place."""
         _, (_, data, starts, _) = self._usable_soundings()
-        problem, own, found = self._job.problem, shared.coordinates, []
+        problem, own, found = self._problem, shared.coordinates, []
         states = spread_states(
             own.space, own.region, self._rng, min(2 * _LEAST_STATES // len(own.origin), _MOST_STATES)
         )
@@ -223,21 +232,12 @@ class _Steps:
                 found.append(find_ambiguities(objective, starts[[row] * len(part)], part, len(part))[0])
         return Ambiguities(own.space, *np.split(np.vstack(found), 2, axis=1))
 
-    def _wide_covariances(self, rows: Array) -> dict[str, Array]:
-        """The `prior_cov` of one of these soundings that is wider than most, if they have their own."""
-        if not self._job.problem.stated:
-            return {}
-        each = [row_of(self._run.chunk(rows[i : i + 1]).named("prior_cov"), 0) for i in range(len(rows))]
-        with np.errstate(all="ignore"):
-            volumes = np.array([sum(np.log(cov.diagonal()).sum() for cov in own.values()) for own in each])
-        return each[np.argsort(volumes)[int(_WIDE_PRIOR * np.count_nonzero(volumes < np.inf))]]
-
     def _usable_soundings(self) -> tuple[Array, Prepared]:
         """The numbers of usable soundings from all over the batch, and those soundings."""
         rows = spread(np.arange(self._run.soundings.count), _EMULATED)
         chunks = [self._run.chunk(rows[i : i + 1]).values for i in range(len(rows))]
         values = {key: np.concatenate([chunk[key] for chunk in chunks]) for key in chunks[0]}
-        prepared = prepare(self._job.problem, Chunk(0, len(rows), values))
+        prepared = prepare(self._problem, Chunk(0, len(rows), values))
         return rows[prepared.rows], prepared
 
     def _predict(self, rows: Array, z: Array) -> Array:
@@ -276,6 +276,10 @@ def _guarded(job: Job, chunk: Chunk, work: Callable[[Objective, Prepared], Any])
     return objective.calls, result
 
 
+def _with_prior(job: Job, covariances: dict[str, Array]) -> Job:
+    return job.with_problem(with_covariances(job.problem, covariances)) if covariances else job
+
+
 def _is_slow(job: Job, chunk: Chunk) -> tuple[int, bool | None]:
     def work(objective: Objective, prepared: Prepared) -> bool | None:
         log, states = CallLog(objective.evaluator), prepared.starts.repeat(1 + 7 * job.problem.forward.vectorized, 0)
@@ -296,10 +300,10 @@ def _search(
         data = prepared.data.take(members)._replace(y=prepared.data.y[members])
         return find_ambiguities(objective.with_data(data), prepared.starts[members], np.vstack(own), capacity)
 
-    return _guarded(job.with_problem(with_covariances(job.problem, covariances)) if covariances else job, chunk, work)
+    return _guarded(_with_prior(job, covariances), chunk, work)
 
 
-def _first_calls(job: Job, chunk: Chunk, scales: InputScales) -> tuple[int, Any]:
+def _first_calls(job: Job, chunk: Chunk, scales: InputScales, covariances: dict[str, Array]) -> tuple[int, Any]:
     def work(objective: Objective, prepared: Prepared) -> dict[str, Any] | None:
         log = CallLog(objective.evaluator)
         logged = objective.with_evaluator(log)
@@ -309,7 +313,7 @@ def _first_calls(job: Job, chunk: Chunk, scales: InputScales) -> tuple[int, Any]
         coordinates, known = first_calls(objective, gaussian.estimate, log, scales)
         return {name: getattr(coordinates, name) for name in (*_UNITS, "region")} | known._asdict()
 
-    return _guarded(job, chunk, work)
+    return _guarded(_with_prior(job, covariances), chunk, work)
 
 
 def _predict(job: Job, chunk: Chunk, points: list[Array]) -> tuple[int, Any]:

@@ -49,8 +49,8 @@ class Ambiguities(NamedTuple):
         """(k,) whether the prior that was searched stands for that of each sounding, which may have its own."""
         roots = objective.data.roots
         ratios = (objective.space.scale[None] if roots is None else np.linalg.norm(roots, axis=2)) / self.space.scale
-        alike = ((ratios > _LIKE_PRIOR[0]) & (ratios < _LIKE_PRIOR[1])).all(axis=1)
-        return alike & (objective.space.size <= self.space.size)
+        alike = (ratios > _LIKE_PRIOR[0]) & (ratios < _LIKE_PRIOR[1]) & (objective.space.size <= self.space.size)
+        return alike.all(axis=1)
 
 
 def spread_states(space: WhitenedSpace, region: PriorRegion, rng: np.random.Generator, count: int) -> Array:

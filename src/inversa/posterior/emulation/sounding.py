@@ -96,7 +96,9 @@ class SharedExamination:
         objective, estimate, offset = self._objective, self._gaussian.estimate, self._objective.data.offset
         failed, root = objective.space.coordinates(self._shared.failed, offset), estimate.cov_root.root[0]
         nearest = min(failed - estimate.u, key=np.linalg.norm)
-        normals = np.vstack([nearest, failed.mean(axis=0) - self._shared.coordinates.region.centre]) @ root.T
+        own = self._shared.coordinates
+        centre = objective.space.coordinates(own.space.working(own.region.centre[None], offset), offset)
+        normals = np.vstack([nearest, failed.mean(axis=0) - centre]) @ root.T
         moves = _FAILURE_REACH * np.nan_to_num(normals / np.linalg.norm(normals, axis=1, keepdims=True)) @ root
         return not np.isfinite(objective.outputs(objective.space.nearest_inside(estimate.u + moves, offset))).all()
 
