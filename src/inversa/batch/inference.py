@@ -91,9 +91,8 @@ class InferenceJob(Job):
             job, alone = self, data.take(one)
             if alone.roots is not None:
                 job = self.with_problem(unstacked(self.problem, self._own_covariances, alone.roots[0]))
-            own = job._answer_one(
-                alone._replace(roots=None), starts[one], seeds[one], rivals[i], int(columns["calls"][i])
-            )
+                alone = alone._replace(roots=None)
+            own = job._answer_one(alone, starts[one], seeds[one], rivals[i], int(columns["calls"][i]))
             _put(columns, one, self.blank(1, Status.PENDING).columns | own.columns)
             errors.pop(i, None)
             errors.update((i, error) for error in own.errors.values())

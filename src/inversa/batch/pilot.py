@@ -167,9 +167,8 @@ class _Steps:
         rows, space = spread(np.arange(self._run.soundings.count), _SEARCHED), self._problem.space
 
         def work() -> dict[str, Any]:
-            parts = np.array_split(
-                spread_states(space, PriorRegion.of(space, space.centre), self._rng, count), len(rows)
-            )
+            states = spread_states(space, PriorRegion.of(space, space.centre), self._rng, count)
+            parts = np.array_split(states, len(rows))
             found = self._map(
                 _search, rows, lambda some: ([parts[i] for i in rows.searchsorted(some)], capacity, self._covariances)
             )

@@ -50,7 +50,7 @@ class Ambiguities(NamedTuple):
         roots = objective.data.roots
         ratios = (objective.space.scale[None] if roots is None else np.linalg.norm(roots, axis=2)) / self.space.scale
         alike = (ratios > _LIKE_PRIOR[0]) & (ratios < _LIKE_PRIOR[1]) & (objective.space.size <= self.space.size)
-        return alike.all(axis=1)
+        return np.asarray(alike.all(axis=1))
 
 
 def spread_states(space: WhitenedSpace, region: PriorRegion, rng: np.random.Generator, count: int) -> Array:

@@ -71,7 +71,8 @@ class Search:
         self.u = model.inside(model.profile(places).u)
         kept, costs = model.distinct(places, np.argsort(misfits), _SAME), model.emulated.cost(self.u)
         best, radii = kept[np.nan_to_num(costs[kept], nan=np.inf).argmin()], np.vecdot(places, places)
-        rows = kept[(waiting & ~np.isnan(costs) & (radii < radii[best] + _NEGLIGIBLE_COST))[kept]]
+        waiting &= ~np.isnan(costs) & (radii < radii[best] + _NEGLIGIBLE_COST) & (self._idle < _PATIENCE)
+        rows = kept[waiting[kept]]
         rows = model.distinct(places, rows[np.argsort(radii[rows])], _NEAR, most)
         if len(rows):
             kept = np.union1d(best, np.setdiff1d(kept, rows[self._call(rows)]))
@@ -125,10 +126,8 @@ class Search:
         measured = own.values(training.objective.data.y)
         distances = np.linalg.norm(own.values(training.call(self.u[rows])[:, : measured.size]) - measured, axis=1)
         idle = ~(distances < _PROGRESS * self._distances[rows])
-        self._distances[rows], self._idle[rows] = (
-            np.fmin(distances, self._distances[rows]),
-            (self._idle[rows] + 1) * idle,
-        )
+        self._distances[rows] = np.fmin(distances, self._distances[rows])
+        self._idle[rows] = (self._idle[rows] + 1) * idle
         return (idle & ~(distances < self._usual_distance())) | (self._idle[rows] >= _PATIENCE)
 
     def _usual_distance(self) -> float:
