@@ -27,6 +27,8 @@ _QUARTIC, _QUARTIC_CALLS = 5, 50
 _MOST_PROJECTIONS, _MOST_SLOPES = 1600, 1200
 # A channel has no projection for an unknown with less than this share in its sensitivity.
 _UNSEEN = 1e-6
+# The most numbers in a partly contracted tensor.
+_BLOCK = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,13 +61,27 @@ class ProfileModel:
 
     def predict(self, points: Array) -> Array:
         """The residual (k, m)."""
+        return np.concatenate([self._predict(part) for part in self._blocks(points)])
+
+    def differentiate(self, points: Array) -> Array:
+        """Its transposed Jacobian (k, n, m)."""
+        return np.concatenate([self._differentiate(part) for part in self._blocks(points)])
+
+    def uncertainty(self, points: Array) -> Array:
+        """(k,) the factor of `error_root` at each point. Beyond the usual calls it grows as a cubic does."""
+        return np.maximum(((points @ self.directions) ** 2).sum(axis=1) / self.typical, 1) ** 1.5
+
+    def _blocks(self, points: Array) -> list[Array]:
+        numbers = len(points) * max(each.size // each.shape[1] for each in self.tensors)
+        return np.array_split(points, 1 + numbers // _BLOCK)
+
+    def _predict(self, points: Array) -> Array:
         local = sum(feature @ weights for feature, weights in zip(_local(points, self.warp), self.local, strict=True))
         own = self.warp(points) @ self.projections
         nonlocal_ = sum(np.vecdot(_contracted(each, own), own[..., : each.shape[1]]) for each in self.tensors)
         return (local + np.transpose(nonlocal_)) @ self.interpolation
 
-    def differentiate(self, points: Array) -> Array:
-        """Its transposed Jacobian (k, n, m)."""
+    def _differentiate(self, points: Array) -> Array:
         own = self.warp(points) @ self.projections
         by_own = np.zeros_like(own)
         for degree, tensor in enumerate(self.tensors, 2):
@@ -79,10 +95,6 @@ class ProfileModel:
         slopes[:, :-1] += (layer * (rates[:-1] * rise / 2 - 2))[..., None] * self.local[2, :-1]
         slopes[:, 1:] += (layer * (rates[1:] * rise / 2 + 2))[..., None] * self.local[2, :-1]
         return slopes @ self.interpolation
-
-    def uncertainty(self, points: Array) -> Array:
-        """(k,) the factor of `error_root` at each point. Beyond the usual calls it grows as a cubic does."""
-        return np.maximum(((points @ self.directions) ** 2).sum(axis=1) / self.typical, 1) ** 1.5
 
 
 def fit_profile_model(known: TrainingSet, warp: Warp, earlier: ProfileModel | None = None) -> ProfileModel:

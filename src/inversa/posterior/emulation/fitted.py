@@ -52,19 +52,22 @@ class FittedEmulator:
         """(k,) the relative size of its error."""
         return self.emulator.regression.uncertainty(self._training.coordinates.points(z))
 
+    @property
+    def has_skill(self) -> bool:
+        """Whether a polynomial foresees the first calls, or an earlier one has shown its skill."""
+        return self._training.foreseen or self.emulator.has_skill(self._training.known, self._training.first)
+
     def shows_skill(self, count: int) -> bool:
-        """Whether a polynomial foresees the first calls, or else so many fresh ones from the prior. Once is enough.
+        """The same. Where it has none, so many fresh calls from the prior test it for the next round.
 
         Other calls are no fair test, since they were drawn to where an emulator erred.
         """
-        training, true = self._training, self._training.objective
-        if not (training.foreseen or self.emulator.has_skill(training.known, training.first)):
-            region = training.coordinates.region
+        training, true, region = self._training, self._training.objective, self._training.coordinates.region
+        training.foreseen = skilled = self.has_skill
+        if not skilled:
             training.call(region.mirrored(true.space, region.draw(self._rng, count, (1.0,)), true.data.offset))
             training.foreseen = self.emulator.foresees(*(each[self._seen :] for each in training.known[:3]))
-            return False
-        training.foreseen = True
-        return True
+        return skilled
 
     def covers_prior(self, sample: Sample) -> bool:
         """Whether it leaves no doubt about mass beyond a sample of it, and the calls since its fit bear that out."""

@@ -95,18 +95,13 @@ class Rounds:
                 features += 1
                 continue
             rounds, self.training_calls = rounds + 1, training.calls
-            if training.calls > _FAIR_TRIAL and self._is_hopeless(fit):
+            if training.calls > _FAIR_TRIAL and _is_hopeless(fit):
                 break
             if self._round(fit, max(_LEAST_ROUND, training.calls // 6 * 2), method, starts):
                 return True
             if training.calls == self.training_calls:
                 break
         return False
-
-    def _is_hopeless(self, fit: FittedEmulator) -> bool:
-        if fit.process:
-            return bool(fit.table.unexplored.sum() > _HOPELESS)
-        return not (self.training.foreseen or fit.emulator.has_skill(self.training.known, self.training.first))
 
     def _explore_feature(self, fit: FittedEmulator) -> bool:
         """Learn the height and the direction of an isolated feature, if there is one. No polynomial can follow it."""
@@ -227,3 +222,7 @@ class Rounds:
             if self.effect.passed or calls >= stop or not hopeful:
                 return calls, bool(hopeful)
             calls = min(calls * 3 // 2, stop)
+
+
+def _is_hopeless(fit: FittedEmulator) -> bool:
+    return bool(fit.table.unexplored.sum() > _HOPELESS) if fit.process else not fit.has_skill

@@ -11,7 +11,7 @@ import numpy as np
 from ...arrays import Array
 from ..descent import Descent
 from ..laplace import Gaussians
-from ..search.profiles import follow_profiles
+from ..search.profiles import HOLD, follow_profiles
 from ..target import Points, Target
 
 # A tail is called where this share of the emulated mass lies beyond.
@@ -26,8 +26,6 @@ _FIRST_CALLS, _MOST_CALLS = 8, 48
 _MOST_PROFILES, _REACH = 64, 3.3
 # An end needs no call if the error to expect there is less than this, in noise sds.
 _SMALL_ERROR = 0.3
-# A point is held on its hyperplane to within this, in the mode's sds.
-_HOLD = 0.01
 
 
 def reaches_true_tails(emulated: Target, mode: Gaussians, call: Callable[[Array], Array]) -> bool:
@@ -48,7 +46,7 @@ def reaches_true_tails(emulated: Target, mode: Gaussians, call: Callable[[Array]
     for part in np.split(order, [_FIRST_CALLS]):
         if not len(rows := part[error_share * bends[part] > _SMALL_ERROR]):
             break
-        some, held = points.take(rows), directions[rows] / _HOLD
+        some, held = points.take(rows), directions[rows] / HOLD
         outputs = call(emulated.scores.to_u(some.v))
         true = some._replace(outputs=outputs, cost=emulated.cost(some.v, outputs))
         excess = np.r_[excess, _least_cost(emulated, some, held) - _least_cost(emulated, true, held)]

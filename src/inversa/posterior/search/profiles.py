@@ -13,8 +13,8 @@ from ..descent import Descent, Ends
 from ..laplace import Gaussians, principal_axes
 from ..target import Target
 
-# A penalty holds each point to its hyperplane to within this, in the mode's sds along the profile.
-_HOLD = 0.01
+#: A penalty holds each point to its hyperplane to within this, in the mode's sds along the profile.
+HOLD = 0.01
 # The first step in those sds, and the fall in the log density that later steps aim at.
 _FIRST_STEP, _FALL = 2.0, 4.0
 # After a fall like this, the step may have missed the ridge.
@@ -95,8 +95,8 @@ class _Continuation:
         steps = self._steps[rows] = np.minimum(self._steps[rows], longest)
         guess = target.inside(here.v + steps[:, None] * self._tangents[rows])
         jacobian = here.jacobian if target.costly_jacobian else None
-        ends = self._descent.run(guess, _TOLERANCE, _MOST_CORRECTIONS, jacobian=jacobian, held=directions / _HOLD)
-        logs = ends.gaussians.log_masses + ends.decrements.clip(max=1) / 2 - self._mode.log_masses - np.log(_HOLD)
+        ends = self._descent.run(guess, _TOLERANCE, _MOST_CORRECTIONS, jacobian=jacobian, held=directions / HOLD)
+        logs = ends.gaussians.log_masses + ends.decrements.clip(max=1) / 2 - self._mode.log_masses - np.log(HOLD)
         advance, length = (np.vecdot(ends.points.v - start, directions) for start in (here.v, self._mode.centres))
         # After a steep fall the ridge may have ended, or the step may have missed it. A shorter one tells.
         steep = ~((logs > self._logs[rows] - _STEEP_FALL) & (ends.decrements < 10))
