@@ -42,6 +42,11 @@ class Gaussians(NamedTuple):
         """(K, size, size) rows W with covariance Wᵀ W."""
         return self.axes * self.sds[..., None]
 
+    def tangents(self, i: int) -> Array:
+        """(size, size) for each coordinate, the likeliest move in one Gaussian that changes it by its sd."""
+        root = self.take([i]).roots[0]
+        return root.T @ root / np.linalg.norm(root, axis=0)[:, None]
+
     @property
     def log_masses(self) -> Array:
         """The log of the integral of exp(−J/2), if each Gaussian were true, less a constant that all share."""

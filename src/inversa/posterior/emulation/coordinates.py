@@ -60,8 +60,11 @@ class Coordinates(NamedTuple):
 
     @property
     def _warp(self) -> Warp:
-        rates = self.region.rates
-        return Warp(rates @ self.prior_root if rates.any() else np.zeros(len(self.origin)))
+        # Each skewed element of u is one element of z.
+        by_u, by_z = self.region.rates, np.zeros(len(self.origin))
+        if by_u.any():
+            by_z[self.space.apply_root(by_u[None])[0] != 0] = by_u[by_u != 0]
+        return Warp(by_z)
 
     def points(self, z: Array) -> Array:
         """(k, N) from z. An angle is measured the short way round."""

@@ -195,8 +195,7 @@ class Rounds:
     def _test(self, fit: FittedEmulator, rough: Certificate, count: int, method: str, starts: Array) -> bool:
         """Whether the emulator passes. The test begins at the rough sample, and goes on at a full one."""
         first, most = max(count // 3, _LEAST_ROUND - 2), 2 * max(count, _LEAST_TEST)
-        first, hopeful = self._extend(rough, first, first, most)
-        if not hopeful:
+        if not self._could_pass(rough, first, most):
             self.effect = rough.extend(max(count, first), self.training.call)
             return False
         self._announce("testing the emulator")
@@ -210,18 +209,16 @@ class Rounds:
             first = first // 2
         else:
             trial.certificate.include(rough)
-        self._extend(trial.certificate, max(_LEAST_TEST, first + _LEAST_ROUND), most, most)
+        calls = max(_LEAST_TEST, first + _LEAST_ROUND)
+        while self._could_pass(trial.certificate, calls, most) and not self.effect.passed and calls < most:
+            calls = min(calls * 3 // 2, most)
         self.covers_prior = self.lacks_no_mass(fit, trial) if self.effect.passed else fit.covers_prior(trial.sample)
         return self.covers_prior and self.effect.passed
 
-    def _extend(self, certificate: Certificate, calls: int, stop: int, most: int) -> tuple[int, bool]:
-        """Test at so many calls, and at more up to `stop`. Returns how many, and whether `most` could show a pass."""
-        while True:
-            self.effect = certificate.extend(calls, self.training.call)
-            hopeful = self.effect.bound * np.sqrt(min(calls / most, 1)) <= LIMIT
-            if self.effect.passed or calls >= stop or not hopeful:
-                return calls, bool(hopeful)
-            calls = min(calls * 3 // 2, stop)
+    def _could_pass(self, certificate: Certificate, calls: int, most: int) -> bool:
+        """Test at so many calls. Returns whether `most` of them could show a pass."""
+        self.effect = certificate.extend(calls, self.training.call)
+        return bool(self.effect.bound * np.sqrt(min(calls / most, 1)) <= LIMIT)
 
 
 def _is_hopeless(fit: FittedEmulator) -> bool:

@@ -66,9 +66,8 @@ def _bends(target: Target, centre: Points, v: Array, outputs: Array) -> Array:
 
 def _bent_directions(target: Target, mode: Gaussians, centre: Points) -> Array:
     """(k, size) unit vectors, up or down one unknown, along which the emulator is least linear."""
-    (root,), directions = mode.roots, np.vstack([np.eye(target.size), -np.eye(target.size)])
-    tangents = directions @ (root.T @ root / np.linalg.norm(root, axis=0)[:, None])
-    v = target.inside(mode.centres + _REACH * tangents)
+    directions = np.vstack([np.eye(target.size), -np.eye(target.size)])
+    v = target.inside(mode.centres + _REACH * (directions @ mode.tangents(0)))
     return directions[np.argsort(-_bends(target, centre, v, target.evaluate(v)[0]))[:_MOST_PROFILES]]
 
 

@@ -115,9 +115,8 @@ class Exploration:
         if target.size <= thresholds.MOST_PROFILES:
             return np.eye(target.size)
         # The two most nonlinear directions, and the unknowns along which the cost rises least against the Gaussian's.
-        (root,), sides = modes.roots[:1], np.array([4.0, -4.0])[:, None, None]
-        tangents = root.T @ root / np.linalg.norm(root, axis=0)[:, None]
-        costs = -2 * self.search.target.log_density(modes.centres[0] + np.vstack(sides * tangents))
+        moves = np.array([4.0, -4.0])[:, None, None] * modes.tangents(0)
+        costs = -2 * self.search.target.log_density(modes.centres[0] + np.vstack(moves))
         rises = np.fmin(*np.split(costs - modes.costs[0], 2)) / 16
         count = min(np.count_nonzero(rises < thresholds.HEAVY_RISE), thresholds.PROFILED_UNKNOWNS)
         heavy = np.argsort(rises, kind="stable")[:count]
